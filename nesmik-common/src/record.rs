@@ -1,0 +1,95 @@
+//! What the eBPF programs write into the rings. Process and thread ids are those of the tracer's PID namespace.
+
+use bytemuck::{Pod, Zeroable};
+
+wire_enum! {
+    pub enum Kind {
+        /// Frames at or below `position` are over, and a frame of `region` begins there.
+        Enter,
+        /// Frames at or below `position` have returned.
+        Leave,
+        /// As `Leave`, but the call goes on unseen.
+        LeaveEarly,
+        /// Frames at or below `position` were left by an exception or a long jump.
+        Unwind,
+        /// A call of `region` for which the stack had no room.
+        TooDeep,
+        /// The thread's frames are set aside under the key `position`.
+        Suspend,
+        /// The frames set aside under `position` replace the thread's.
+        Resume,
+        /// The thread has started the process whose id is `position`.
+        Fork,
+        Exec,
+        ThreadExit,
+        ProcessExit,
+    }
+}
+
+/// One step of a measured thread.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Record {
+    /// `CLOCK_MONOTONIC`, in nanoseconds.
+    pub time: u64,
+    pub position: u64,
+    /// The hash of the call path after this step.
+    pub hash: u64,
+    pub pid: u32,
+    /// A goroutine has an id of its own, with [`GOROUTINE`] set.
+    pub tid: u32,
+    pub region: u32,
+    pub kind: u8,
+    pub padding: [u8; 3],
+}
+
+pub const GOROUTINE: u32 = 1 << 31;
+
+wire_enum! {
+    pub enum Topic {
+        Fork,
+        Exec,
+        Load,
+        /// `region` was called from `address`, a call site not seen before.
+        Caller,
+        ProcessExit,
+        /// A sample of the hits on `ret` instructions.
+        Returned,
+        /// A sample of the hits after call sites that ended a frame.
+        Closed,
+        /// A sample of the hits after call sites that ended none.
+        Idle,
+    }
+}
+
+/// One hit in this many is sampled.
+pub const SAMPLE_PERIOD: u64 = 128;
+
+/// Something that may change where probes belong.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Notice {
+    pub time: u64,
+    pub address: u64,
+    /// The call site's [`crate::site::caller_key`].
+    pub key: u64,
+    pub pid: u32,
+    /// The thread to hold.
+    pub tid: u32,
+    pub region: u32,
+    pub topic: u8,
+    pub padding: [u8; 3],
+}
+
+/// A thread of a target as the task iterator finds it.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct TaskState {
+    pub pid: u32,
+    pub tid: u32,
+    /// Context switches so far: while this stands still off the CPU, so does the stack.
+    pub switches: u64,
+    /// Whether `registers` are current. Those of a thread on a CPU are not.
+    pub resting: u64,
+    pub registers: crate::arch::SavedRegisters,
+}

@@ -1,0 +1,139 @@
+//! The layout of the maps that both sides touch.
+
+use bytemuck::{Pod, Zeroable};
+
+pub const MAX_REGIONS: u32 = 1 << 18;
+/// Measured frames per stack. Deeper calls are counted but not timed.
+pub const MAX_DEPTH: u32 = 2048;
+pub const CHUNK_FRAMES: u32 = 16;
+pub const MAX_RINGS: u32 = 8;
+/// Probed files per process, on kernels without cookies.
+pub const MAX_MAPPINGS: usize = 64;
+/// How long a thread waits to be caught before it goes on by itself.
+pub const HOLD_PATIENCE_NS: u64 = 250_000_000;
+pub const DELAY_BYTES: usize = 1 << 20;
+
+/// Constants that user space fills in before loading.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Config {
+    /// The inode of the tracer's PID namespace.
+    pub pid_namespace: u32,
+    /// The number of rings in use, less one. A power of two, less one.
+    pub ring_mask: u32,
+    pub cookies: u32,
+    pub verbose: u32,
+    pub offsets: KernelOffsets,
+}
+
+/// Offsets of kernel fields, from BTF.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct KernelOffsets {
+    pub task_pid: u32,
+    pub task_thread_pid: u32,
+    pub task_group_leader: u32,
+    pub task_signal: u32,
+    pub task_stack: u32,
+    pub task_on_cpu: u32,
+    pub task_nvcsw: u32,
+    pub task_nivcsw: u32,
+    pub task_sas_ss_sp: u32,
+    pub signal_live: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub pid_namespace_inum: u32,
+}
+
+/// Indices of the `COUNTERS` array.
+#[derive(Clone, Copy)]
+pub enum Counter {
+    LostEvents,
+    /// Hits in processes that are no target.
+    ForeignHits,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct RegionState {
+    pub name_hash: u64,
+    pub flags: u64,
+}
+
+impl RegionState {
+    /// Calls within another MPI call do not count.
+    pub const MPI: u64 = 1;
+    /// Report each new call site.
+    pub const REPORT_CALLERS: u64 = 2;
+    /// Only call sites show the end of a call, so hold the thread until a new one is probed.
+    pub const HOLD_FOR_CALLERS: u64 = 4;
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Frame {
+    pub position: u64,
+    pub hash: u64,
+    pub region: u32,
+    pub flags: u32,
+}
+
+impl Frame {
+    /// This frame, or one around it, is an MPI call.
+    pub const IN_MPI: u32 = 1;
+    /// Entered at a [`crate::site::Site::HEAD`] and not yet continued.
+    pub const HEAD: u32 = 2;
+
+    /// What lies around the outermost frame.
+    pub const ROOT: Self = Self { position: u64::MAX, hash: crate::hash::ROOT, region: u32::MAX, flags: 0 };
+
+    #[inline(always)]
+    pub fn child(&self, position: u64, region: u32, state: &RegionState) -> Self {
+        let mpi = if state.flags & RegionState::MPI != 0 { Self::IN_MPI } else { 0 };
+        let hash = crate::hash::extend(self.hash, state.name_hash);
+        Self { position, hash, region, flags: self.flags & Self::IN_MPI | mpi }
+    }
+
+    /// Whether a call from within this frame counts.
+    #[inline(always)]
+    pub fn admits(&self, state: &RegionState) -> bool {
+        self.flags & Self::IN_MPI == 0 || state.flags & RegionState::MPI == 0
+    }
+}
+
+/// A region stack. The innermost frame is kept here; the others are in the `FRAMES` map, in chunks, so that only deep
+/// stacks cost memory.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Stack {
+    pub id: u64,
+    pub depth: u32,
+    /// How many chunks exist.
+    pub chunks: u32,
+    pub top: Frame,
+}
+
+pub type Chunk = [Frame; CHUNK_FRAMES as usize];
+
+/// A key of two parts: a stack and a chunk of it, a process and a position, a file and an offset.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Pair(pub u64, pub u64);
+
+/// The key of a site on kernels without cookies.
+#[inline(always)]
+pub fn site_key(file: u64, role: crate::site::Role, offset: u64) -> Pair {
+    Pair(file << 8 | role as u64, offset)
+}
+
+/// Where a probed file's code lies in a process. The list ends at an `end` of zero.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Mapping {
+    pub start: u64,
+    pub end: u64,
+    pub offset: u64,
+    pub file: u64,
+}
+
+pub type Mappings = [Mapping; MAX_MAPPINGS];

@@ -1,0 +1,40 @@
+//! Keeps probes after call sites honest: no call comes from an unprobed site, and no site fires much in vain.
+
+use aya_ebpf::bindings::BPF_NOEXIST;
+use nesmik_common::record::{Notice, SAMPLE_PERIOD, Topic};
+use nesmik_common::site::caller_key;
+use nesmik_common::state::RegionState;
+
+use crate::hold::hold;
+use crate::maps::{CALLERS, entry};
+use crate::memory::user;
+use crate::rings::{notice, notify};
+use crate::thread::Thread;
+
+/// Tells user space if the return address at `slot` is new to it.
+#[inline(always)]
+pub fn check(thread: &Thread, region: u32, state: &RegionState, slot: u64) -> Option<()> {
+    if state.flags & (RegionState::REPORT_CALLERS | RegionState::HOLD_FOR_CALLERS) == 0 {
+        return None;
+    }
+    let address = user::<u64>(slot)?;
+    let key = caller_key(region, address, user(address - 4).unwrap_or(0));
+    if entry(&CALLERS, &key).is_some() {
+        return None;
+    }
+    let notice = Notice { address, key, region, ..notice(Topic::Caller, thread.pid, thread.tid) };
+    if state.flags & RegionState::HOLD_FOR_CALLERS != 0 {
+        hold(&notice);
+    } else if CALLERS.insert(key, 0, u64::from(BPF_NOEXIST)).is_ok() && !notify(&notice) {
+        let _ = CALLERS.remove(key);
+    }
+    Some(())
+}
+
+/// Reports a few hits, chosen by the noise in their time so that no rhythm of calls can hide from it.
+#[inline(always)]
+pub fn sample(thread: &Thread, topic: Topic, region: u32, time: u64) {
+    if time.wrapping_mul(0x9e37_79b9_7f4a_7c15) < u64::MAX / SAMPLE_PERIOD {
+        notify(&Notice { region, ..notice(topic, thread.pid, thread.tid) });
+    }
+}

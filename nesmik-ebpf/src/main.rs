@@ -1,0 +1,28 @@
+//! The kernel side of nesmik-trace.
+//!
+//! The programs keep to what Linux 4.18 with ring buffers offers: hash maps, bounded loops and no sleeping.
+#![no_std]
+#![no_main]
+
+mod callers;
+mod hold;
+mod lifecycle;
+mod maps;
+mod memory;
+mod probes;
+mod rings;
+mod sites;
+mod snapshot;
+mod stack;
+mod task;
+mod thread;
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier rejects this loop, so a program that could panic never loads.
+    loop {}
+}

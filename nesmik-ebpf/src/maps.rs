@@ -1,0 +1,93 @@
+//! Every map, and safe access to their values.
+
+use aya_ebpf::Global;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
+use nesmik_common::site::Site;
+use nesmik_common::state::{
+    Chunk, Config, Counter, DELAY_BYTES, MAX_REGIONS, Mappings, Pair, RegionState, Stack,
+};
+
+use crate::thread::Thread;
+
+// SAFETY: `Config` is plain integers.
+#[unsafe(no_mangle)]
+static CONFIG: Global<Config> = Global::new(unsafe { core::mem::zeroed() });
+
+/// Reads one field of the configuration. The verifier knows its value, and drops the code that it rules out.
+macro_rules! config {
+    ($($field:ident).+) => {
+        $crate::maps::config_at(core::mem::offset_of!(nesmik_common::state::Config, $($field).+))
+    };
+}
+pub(crate) use config;
+
+#[inline(always)]
+pub fn config_at(offset: usize) -> u32 {
+    // SAFETY: `Global` is transparent, and `config!` passes the offset of one of its `u32` fields.
+    unsafe { (&raw const CONFIG).byte_add(offset).cast::<u32>().read_volatile() }
+}
+
+/// The targets, each with the time of its last fork or exec.
+#[map]
+pub static PROCESSES: HashMap<u32, u64> = HashMap::with_max_entries(1 << 15, 0);
+/// Keyed by the kernel's own thread id, or by goroutine.
+#[map]
+pub static THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(1 << 15, 0);
+#[map]
+pub static FRAMES: HashMap<Pair, Chunk> = HashMap::with_max_entries(1 << 15, 0);
+/// The stacks of fibers that are not running, by process and position.
+#[map]
+pub static SUSPENDED: HashMap<Pair, Stack> = HashMap::with_max_entries(1 << 15, 0);
+/// The frames that were open before the probes came, by thread.
+#[map]
+pub static SEEDS: HashMap<u32, Stack> = HashMap::with_max_entries(1 << 14, 0);
+#[map]
+pub static REGIONS: Array<RegionState> = Array::with_max_entries(MAX_REGIONS, 0);
+/// The call sites that user space knows.
+#[map]
+pub static CALLERS: HashMap<u64, u8> = HashMap::with_max_entries(1 << 17, 0);
+/// The threads that are waiting to be caught.
+#[map]
+pub static WAITING: HashMap<u32, u8> = HashMap::with_max_entries(1 << 12, 0);
+#[map]
+pub static DELAY: Array<[u8; DELAY_BYTES]> = Array::with_max_entries(1, 0);
+/// On once every seed is written.
+#[map]
+pub static SEEDED: Array<u32> = Array::with_max_entries(1, 0);
+/// On while nobody answers holds, so that threads do not wait for one.
+#[map]
+pub static UNATTENDED: Array<u32> = Array::with_max_entries(1, 0);
+#[map]
+static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(2, 0);
+
+// Without cookies, a site is found by its address. User space sizes these two where it needs them.
+#[map]
+pub static MAPPINGS: HashMap<u32, Mappings> = HashMap::with_max_entries(1, 0);
+#[map]
+pub static SITES: HashMap<Pair, Site> = HashMap::with_max_entries(1, 0);
+
+#[map]
+pub static HOLDS: RingBuf = RingBuf::with_byte_size(1 << 18, 0);
+#[map]
+pub static NOTICES: RingBuf = RingBuf::with_byte_size(1 << 22, 0);
+
+#[inline(always)]
+pub fn entry<K, V>(map: &'static HashMap<K, V>, key: &K) -> Option<&'static mut V> {
+    // SAFETY: maps are preallocated, so the memory stays valid, and values are plain integers. Those that we write
+    // belong to the running thread.
+    map.get_ptr_mut(key).map(|value| unsafe { &mut *value })
+}
+
+#[inline(always)]
+pub fn is_on(switch: &Array<u32>) -> bool {
+    switch.get(0).is_some_and(|&value| value != 0)
+}
+
+#[inline(always)]
+pub fn count(counter: Counter) {
+    if let Some(value) = COUNTERS.get_ptr_mut(counter as u32) {
+        // SAFETY: the value is this CPU's own.
+        unsafe { *value += 1 };
+    }
+}

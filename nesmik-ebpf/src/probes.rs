@@ -1,0 +1,140 @@
+//! The uprobe programs, one per role.
+
+use aya_ebpf::macros::uprobe;
+use aya_ebpf::programs::ProbeContext;
+use nesmik_common::record::{Kind, Topic};
+use nesmik_common::site::{Action, Role, Site};
+use nesmik_common::state::{Counter, Frame, Pair};
+
+use crate::hold::hold;
+use crate::maps::{REGIONS, SUSPENDED, count, entry};
+use crate::memory::{now, user};
+use crate::rings::{notice, step};
+use crate::sites::Hit;
+use crate::thread::Thread;
+use crate::{callers, stack};
+
+/// `_r_debug.r_state` when no library is half loaded.
+const RT_CONSISTENT: u32 = 0;
+
+#[uprobe]
+fn enter(context: ProbeContext) -> u32 {
+    Hit::of(&context, Role::Enter).and_then(on_enter);
+    0
+}
+
+#[uprobe]
+fn leave(context: ProbeContext) -> u32 {
+    if let Some(hit) = Hit::of(&context, Role::Leave) {
+        on_leave(hit);
+    }
+    0
+}
+
+#[uprobe]
+fn runtime(context: ProbeContext) -> u32 {
+    if let Some(hit) = Hit::of(&context, Role::Runtime) {
+        on_runtime(hit);
+    }
+    0
+}
+
+#[inline(always)]
+fn on_enter(hit: Hit) -> Option<()> {
+    let leaves = hit.site.has(Site::LEAVES) && hit.is_taken();
+    let Hit { site, thread, position, address, .. } = hit;
+    let region = site.region();
+    let state = REGIONS.get(region)?;
+    if thread.settled == 0 {
+        thread.settle(position);
+    }
+
+    let top = &mut thread.stack.top;
+    let same_call = top.region == region
+        && (site.has(Site::LOOPS) && top.position == position
+            || site.has(Site::CONTINUATION) && top.flags & Frame::HEAD != 0);
+    let head = u32::from(site.has(Site::HEAD)) * Frame::HEAD;
+    if same_call {
+        top.flags = top.flags & !Frame::HEAD | head;
+    } else {
+        stack::pop_through(&mut thread.stack, position);
+        if !thread.stack.top.admits(state) {
+            return None;
+        }
+        let mut frame = thread.stack.top.child(position, region, state);
+        frame.flags |= head;
+        let kind = if stack::push(&mut thread.stack, frame) { Kind::Enter } else { Kind::TooDeep };
+        callers::check(thread, region, state, address);
+        step(thread, kind, now(), position, region);
+    }
+    if leaves {
+        end_frames(thread, Kind::Leave, now(), position);
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn on_leave(hit: Hit) {
+    let time = now();
+    let after_call = hit.site.is(Action::AfterCall);
+    let ends_own_frame = !after_call && hit.is_taken();
+    let Hit { site, thread, position, .. } = hit;
+    let position = position - u64::from(!ends_own_frame);
+    if thread.settled == 0 {
+        thread.settle(position);
+    }
+    let kind = if site.has(Site::EARLY) { Kind::LeaveEarly } else { Kind::Leave };
+    let ended = end_frames(thread, kind, time, position);
+    if !site.is(Action::TailJump) {
+        let topic = match (after_call, ended) {
+            (false, _) => Topic::Returned,
+            (true, true) => Topic::Closed,
+            (true, false) => Topic::Idle,
+        };
+        callers::sample(thread, topic, site.region(), time);
+    }
+}
+
+#[inline(always)]
+fn on_runtime(Hit { site, thread, position, address, registers }: Hit) {
+    if site.is(Action::Load) {
+        let state = user(registers.ip.wrapping_add_signed(site.offset()));
+        if site.offset() == 0 || state.is_none_or(|state: u32| state == RT_CONSISTENT) {
+            hold(&notice(Topic::Load, thread.pid, thread.tid));
+        }
+        return;
+    }
+    if thread.settled == 0 {
+        thread.settle(position - 1);
+    }
+    let key = Pair(u64::from(thread.pid), address);
+    if site.is(Action::Suspend) {
+        if thread.stack.depth > 0 {
+            if SUSPENDED.insert(key, thread.stack, 0).is_err() {
+                count(Counter::LostEvents);
+            }
+            thread.stack = stack::empty(thread.tid);
+            step(thread, Kind::Suspend, now(), address, 0);
+        }
+    } else if site.is(Action::Resume)
+        && let Some(suspended) = entry(&SUSPENDED, &key)
+    {
+        stack::free(thread.stack.id);
+        thread.stack = *suspended;
+        let _ = SUSPENDED.remove(key);
+        step(thread, Kind::Resume, now(), address, 0);
+    } else {
+        end_frames(thread, Kind::Unwind, now(), position - 1);
+    }
+}
+
+/// Returns whether any frame ended.
+#[inline(always)]
+fn end_frames(thread: &mut Thread, kind: Kind, time: u64, position: u64) -> bool {
+    let ended = stack::pop_through(&mut thread.stack, position);
+    // Until the thread has its seed, this may be the end of a frame that we do not know yet.
+    if ended || thread.settled == 0 {
+        step(thread, kind, time, position, 0);
+    }
+    ended
+}

@@ -1,0 +1,55 @@
+//! Writing to user space. A full ring costs the record, never the thread's time.
+
+use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::RingBuf;
+use nesmik_common::record::{Kind, Notice, Record, Topic};
+use nesmik_common::state::Counter;
+
+use crate::maps::{NOTICES, config, count};
+use crate::memory::now;
+use crate::thread::Thread;
+
+/// User space polls: a wake-up would cost more than the rest of the probe.
+const QUIET: u64 = BPF_RB_NO_WAKEUP as u64;
+
+macro_rules! rings {
+    ($($index:literal $name:ident)*) => {
+        $(#[map] static $name: RingBuf = RingBuf::with_byte_size(4096, 0);)*
+
+        /// Writes to the ring of thread `tid`.
+        #[inline(always)]
+        fn output<T>(tid: u32, data: &T) {
+            let ring = tid & config!(ring_mask);
+            $(if ring == $index && $name.output::<T>(data, QUIET).is_ok() { return; })*
+            count(Counter::LostEvents);
+        }
+    };
+}
+rings!(0 RING0 1 RING1 2 RING2 3 RING3 4 RING4 5 RING5 6 RING6 7 RING7);
+
+#[inline(never)]
+pub fn write(record: &Record) {
+    output(record.tid, record);
+}
+
+#[inline(always)]
+pub fn record(kind: Kind, time: u64, pid: u32, tid: u32) -> Record {
+    Record { time, position: 0, hash: 0, pid, tid, region: 0, kind: kind as u8, padding: [0; 3] }
+}
+
+#[inline(always)]
+pub fn step(thread: &Thread, kind: Kind, time: u64, position: u64, region: u32) {
+    write(&Record { position, region, hash: thread.stack.top.hash, ..record(kind, time, thread.pid, thread.tid) });
+}
+
+#[inline(always)]
+pub fn notice(topic: Topic, pid: u32, tid: u32) -> Notice {
+    Notice { time: now(), address: 0, key: 0, pid, tid, region: 0, topic: topic as u8, padding: [0; 3] }
+}
+
+/// Returns whether there was room.
+#[inline(always)]
+pub fn notify(notice: &Notice) -> bool {
+    NOTICES.output::<Notice>(notice, QUIET).is_ok()
+}

@@ -1,0 +1,16 @@
+mod decode;
+mod registers;
+
+pub use decode::{calls, decode, jump_table};
+pub use registers::{FRAME_POINTER, PROGRAM_COUNTER, Registers, SAMPLED_REGISTERS, STACK_POINTER};
+
+pub const ELF_ARCHITECTURE: object::Architecture = object::Architecture::X86_64;
+/// How far a frame's position lies below its canonical frame address.
+pub const RETURN_ADDRESS_BYTES: u64 = 8;
+
+/// Whether `/proc/PID/status` shows a feature that probes would upset. Kernels emulate a probed `call` without pushing
+/// onto the shadow stack, and the return then faults.
+pub fn forbids_probes(status: &str) -> Option<&'static str> {
+    let shadow = status.lines().any(|line| line.starts_with("x86_Thread_features:") && line.contains("shstk"));
+    shadow.then_some("it runs with a hardware shadow stack")
+}

@@ -1,0 +1,215 @@
+//! Keeps the kernel's probes equal to the plan.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::mpsc::{Sender, channel};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+
+use anyhow::{Context, Result};
+use nesmik_common::site::{Role, Site};
+
+use super::tracefs::{Event, Tracefs};
+use super::{Maps, multi};
+use crate::model::{Pid, Tid};
+use crate::plan::{FileId, Sites};
+use crate::symbols::{Binary, path_of};
+
+/// Closing a link waits for RCU, and the waits of many threads overlap.
+const CLOSING_THREADS: usize = 16;
+/// What the kernel answers for an instruction that it will not probe: its own `ENOTSUPP`, or this.
+const REFUSALS: [i32; 2] = [524, libc::ENOEXEC];
+
+/// The processes in which probes fire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    Everyone,
+    /// The process, named through a live thread of it.
+    Process(Pid, Tid),
+}
+
+pub(super) enum Mechanism {
+    Multi,
+    Tracefs(Arc<Tracefs>),
+}
+
+/// Probes that are attached and detached together.
+struct Batch {
+    sites: Vec<(u64, Site)>,
+    // Dropped in this order.
+    links: BTreeMap<Scope, OwnedFd>,
+    event: Option<Event>,
+}
+
+/// The probes of one role in one file.
+#[derive(Default)]
+struct Group {
+    sites: Sites,
+    batches: Vec<Batch>,
+}
+
+pub struct Links {
+    mechanism: Mechanism,
+    /// By role.
+    programs: Vec<OwnedFd>,
+    groups: HashMap<(FileId, Role), Group>,
+    /// What is no longer planned, but stays until its replacement is attached.
+    retired: Vec<Batch>,
+    closer: Closer,
+}
+
+impl Links {
+    pub(super) fn new(mechanism: Mechanism, programs: Vec<OwnedFd>) -> Self {
+        Self { mechanism, programs, groups: HashMap::new(), retired: Vec::new(), closer: Closer::new() }
+    }
+
+    /// Whether a process's probes depend on one of its threads, and go when that exits.
+    pub fn hang_on_threads(&self) -> bool {
+        matches!(self.mechanism, Mechanism::Tracefs(_))
+    }
+
+    pub fn has_sites(&self, file: FileId, role: Role) -> bool {
+        self.groups.get(&(file, role)).is_some_and(|group| !group.sites.is_empty())
+    }
+
+    /// Changes what [`Self::attach`] attaches. While old and new overlap, a probe fires twice, which is harmless on
+    /// an exit; the entries of a file never change, except to go.
+    pub fn plan(&mut self, maps: &mut Maps, file: FileId, role: Role, sites: Sites) -> Result<()> {
+        let group = self.groups.entry((file, role)).or_default();
+        let mut added: Vec<_> = sites.iter().filter(|(at, site)| group.sites.get(at) != Some(site)).collect();
+        added.iter().try_for_each(|&(&offset, &site)| maps.set_site(file, role, offset, site))?;
+        if group.sites.iter().any(|(offset, site)| sites.get(offset) != Some(site)) {
+            self.retired.append(&mut group.batches);
+            added = sites.iter().collect();
+        }
+        if !added.is_empty() {
+            group.batches.push(Batch::new(added.into_iter().map(|(&offset, &site)| (offset, site)).collect()));
+        }
+        group.sites = sites;
+        Ok(())
+    }
+
+    /// Attaches whatever `scope` lacks. Returns whether it lacked anything, and adds to `refused` what the kernel
+    /// would not take.
+    pub fn attach(&mut self, file: FileId, binary: &Binary, role: Role, scope: Scope, refused: &mut Vec<Site>) -> Result<bool> {
+        let Some(group) = self.groups.get_mut(&(file, role)) else { return Ok(false) };
+        let mut lacked = false;
+        let mut next = 0;
+        while let Some(batch) = group.batches.get_mut(next) {
+            if batch.serves(scope) {
+                next += 1;
+                continue;
+            }
+            lacked = true;
+            match batch.attach(&self.mechanism, &self.programs[role as usize], binary, scope) {
+                Ok(()) => next += 1,
+                // One instruction must not sink the batch, so halve it until that one stands alone.
+                Err(error) if batch.links.is_empty() && error.raw_os_error().is_some_and(|it| REFUSALS.contains(&it)) => {
+                    match group.batches.remove(next).sites.as_slice() {
+                        [(_, site)] => refused.push(*site),
+                        sites => group.batches.extend(sites.chunks(sites.len().div_ceil(2)).map(|it| Batch::new(it.into()))),
+                    }
+                }
+                // The process has ended.
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => break,
+                Err(error) => return Err(error).with_context(|| format!("cannot probe {}", binary.path.display())),
+            }
+        }
+        Ok(lacked)
+    }
+
+    /// Call once everything planned is attached.
+    pub fn close_retired(&mut self) {
+        for batch in std::mem::take(&mut self.retired) {
+            self.closer.close(batch);
+        }
+    }
+
+    /// Removes a file's probes before it returns.
+    pub fn close_now(&mut self, file: FileId) {
+        self.groups.retain(|(id, _), _| *id != file);
+    }
+
+    pub fn forget(&mut self, pids: &BTreeSet<Pid>) {
+        for batch in self.groups.values_mut().flat_map(|group| &mut group.batches) {
+            let gone = batch.links.extract_if(.., |scope, _| matches!(scope, Scope::Process(pid, _) if pids.contains(pid)));
+            gone.for_each(|(_, link)| self.closer.close(link));
+        }
+    }
+}
+
+impl Drop for Links {
+    fn drop(&mut self) {
+        let groups = self.groups.drain().flat_map(|(_, group)| group.batches);
+        for mut batch in groups.chain(self.retired.drain(..)) {
+            if batch.event.is_none() {
+                std::mem::take(&mut batch.links).into_values().for_each(|link| self.closer.close(link));
+            }
+            self.closer.close(batch);
+        }
+    }
+}
+
+impl Batch {
+    fn new(sites: Vec<(u64, Site)>) -> Self {
+        Self { sites, links: BTreeMap::new(), event: None }
+    }
+
+    fn serves(&self, scope: Scope) -> bool {
+        match scope {
+            // A second link for the same process would make each probe fire twice. A second descriptor does not.
+            Scope::Process(pid, _) if self.event.is_none() => {
+                let own = Scope::Process(pid, Tid(0))..=Scope::Process(pid, Tid(u32::MAX));
+                self.links.contains_key(&Scope::Everyone) || self.links.range(own).next().is_some()
+            }
+            _ => self.links.contains_key(&Scope::Everyone) || self.links.contains_key(&scope),
+        }
+    }
+
+    fn attach(&mut self, mechanism: &Mechanism, program: &OwnedFd, binary: &Binary, scope: Scope) -> io::Result<()> {
+        let path = path_of(&binary.file);
+        let (offsets, cookies): (Vec<u64>, Vec<u64>) = self.sites.iter().map(|&(offset, site)| (offset, site.0)).unzip();
+        let target = if let Scope::Process(pid, tid) = scope { Some((pid, tid)) } else { None };
+        let link = match mechanism {
+            Mechanism::Multi => multi::link(program.as_fd(), &path, &offsets, &cookies, target.map_or(0, |it| it.0.0))?,
+            Mechanism::Tracefs(tracefs) => {
+                let event = self.event.take().map_or_else(|| tracefs.define(&path, &offsets), Ok)?;
+                self.event.insert(event).enable(program.as_fd(), target.map(|(_, tid)| tid))?
+            }
+        };
+        self.links.insert(scope, link);
+        Ok(())
+    }
+}
+
+/// Drops things in the background, and waits for that when it is dropped itself.
+struct Closer {
+    queue: Option<Sender<Box<dyn Send>>>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Closer {
+    fn new() -> Self {
+        let (queue, receiver) = channel::<Box<dyn Send>>();
+        let receiver = Arc::new(Mutex::new(receiver));
+        let spawn = |_| {
+            let receiver = receiver.clone();
+            let next = move || receiver.lock().ok()?.recv().ok();
+            std::thread::spawn(move || std::iter::from_fn(next).for_each(drop))
+        };
+        Self { queue: Some(queue), threads: (0..CLOSING_THREADS).map(spawn).collect() }
+    }
+
+    fn close(&self, thing: impl Send + 'static) {
+        // If no thread is left, the thing comes back and is dropped here.
+        drop(self.queue.as_ref().map(|queue| queue.send(Box::new(thing))));
+    }
+}
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        self.queue = None;
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+    }
+}

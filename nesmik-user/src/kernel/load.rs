@@ -1,0 +1,171 @@
+//! Loads the eBPF object.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail};
+use aya::maps::Map;
+use aya::programs::{Iter, ProgramError, RawTracePoint, UProbe};
+use aya::{Btf, Ebpf, EbpfLoader};
+use nesmik_common::record::TaskState;
+use nesmik_common::state::{Config, MAX_RINGS};
+
+use super::links::Mechanism;
+use super::{Holds, Links, Maps, Rings, Tracefs, btf, multi};
+
+/// Regenerate with `cargo xtask build-ebpf`.
+static OBJECT: &[u8] = aya::include_bytes_aligned!("nesmik.bpf.o");
+
+/// In the order of `Role`.
+const PROBE_PROGRAMS: [&str; 3] = ["enter", "leave", "runtime"];
+/// In order of execution: a hold comes after the bookkeeping.
+const LIFECYCLE_PROGRAMS: [(&str, &str); 5] = [
+    ("on_exit", "sched_process_exit"),
+    ("on_exec", "sched_process_exec"),
+    ("on_fork", "sched_process_fork"),
+    ("hold_exec", "sched_process_exec"),
+    ("hold_fork", "sched_process_fork"),
+];
+
+/// Holds a quarter of a second of one thread that does nothing but hit probes.
+const RING_BYTES: u32 = 16 << 20;
+
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct Options {
+    pub verbose: bool,
+    /// Use the mechanism of older kernels, even where the newer one exists.
+    pub without_uprobe_multi: bool,
+}
+
+pub use multi::is_supported as has_uprobe_multi;
+
+pub struct Kernel {
+    ebpf: Ebpf,
+    btf: Btf,
+    /// Of each map, by name.
+    descriptors: HashMap<String, i32>,
+    cookies: bool,
+}
+
+impl Kernel {
+    /// Creates the maps. No program runs yet.
+    pub fn new(options: Options) -> Result<Self> {
+        let cookies = !options.without_uprobe_multi && multi::is_supported();
+        let rings = (std::thread::available_parallelism()?.get() as u32).next_power_of_two().min(MAX_RINGS);
+        let (offsets, btf) = std::thread::scope(|scope| {
+            let offsets = scope.spawn(btf::offsets);
+            let btf = Btf::from_sys_fs();
+            (offsets.join(), btf)
+        });
+        let config = Config {
+            pid_namespace: std::fs::metadata("/proc/self/ns/pid")?.ino() as u32,
+            ring_mask: rings - 1,
+            cookies: cookies.into(),
+            verbose: options.verbose.into(),
+            offsets: offsets.map_err(|_| anyhow!("reading the kernel's BTF failed"))??,
+        };
+        let ring_names: Vec<String> = (0..rings).map(|index| format!("RING{index}")).collect();
+        let mut loader = EbpfLoader::new();
+        loader.btf(None).override_global("CONFIG", bytemuck::bytes_of(&config), true);
+        for name in &ring_names {
+            loader.map_max_entries(name, RING_BYTES);
+        }
+        if !cookies {
+            loader.map_max_entries("MAPPINGS", 1 << 12).map_max_entries("SITES", 1 << 18);
+        }
+        let ebpf = loader.load(OBJECT).context("cannot create eBPF maps; `nesmik-trace doctor` may tell why")?;
+        let descriptors = ebpf.maps().map(|(name, map)| Ok((name.to_owned(), descriptor(map)?))).collect::<Result<_>>()?;
+        Ok(Self { ebpf, btf: btf?, descriptors, cookies })
+    }
+
+    fn program<'a, P>(&'a mut self, name: &str) -> Result<&'a mut P>
+    where
+        &'a mut P: TryFrom<&'a mut aya::programs::Program, Error = ProgramError>,
+    {
+        Ok(self.ebpf.program_mut(name).with_context(|| format!("the eBPF object has no `{name}`"))?.try_into()?)
+    }
+
+    pub fn maps(&mut self) -> Result<Maps> {
+        Maps::take(&mut self.ebpf, self.cookies)
+    }
+
+    pub fn rings(&mut self) -> Result<Rings> {
+        Rings::take(&mut self.ebpf)
+    }
+
+    pub fn holds(&mut self) -> Result<Holds> {
+        Holds::take(&mut self.ebpf)
+    }
+
+    /// What the programs log when they are verbose.
+    pub fn logger(&mut self) -> Result<aya_log::EbpfLogger<&'static dyn log::Log>> {
+        Ok(aya_log::EbpfLogger::init(&mut self.ebpf)?)
+    }
+
+    /// Loads the probe programs.
+    pub fn links(&mut self) -> Result<Links> {
+        if self.cookies {
+            return Ok(Links::new(Mechanism::Multi, multi::load(OBJECT, &self.descriptors, PROBE_PROGRAMS)?));
+        }
+        let programs = PROBE_PROGRAMS.into_iter().map(|name| -> Result<OwnedFd> {
+            let program: &mut UProbe = self.program(name)?;
+            explain(name, program.load())?;
+            Ok(program.fd()?.as_fd().try_clone_to_owned()?)
+        });
+        let programs = programs.collect::<Result<_>>()?;
+        Ok(Links::new(Mechanism::Tracefs(Arc::new(Tracefs::open()?)), programs))
+    }
+
+    /// From here on, the descendants of targets are targets.
+    pub fn follow_processes(&mut self) -> Result<()> {
+        for (name, tracepoint) in LIFECYCLE_PROGRAMS {
+            let program: &mut RawTracePoint = self.program(name)?;
+            explain(name, program.load())?;
+            program.attach(tracepoint)?;
+        }
+        Ok(())
+    }
+
+    pub fn tasks(&mut self) -> Result<Tasks<'_>> {
+        let Self { ebpf, btf, .. } = self;
+        let program: &mut Iter = ebpf.program_mut("tasks").context("the eBPF object has no `tasks`")?.try_into()?;
+        explain("tasks", program.load("task", btf))?;
+        Ok(Tasks(program))
+    }
+}
+
+/// The verifier's log is for developers, so only `--verbose` shows it.
+fn explain(name: &str, loaded: Result<(), ProgramError>) -> Result<()> {
+    match loaded {
+        Err(ProgramError::LoadError { io_error, verifier_log }) => {
+            log::debug!("{verifier_log}");
+            bail!("the kernel rejects the eBPF program `{name}` ({io_error}); `nesmik-trace doctor` may tell why")
+        }
+        other => Ok(other?),
+    }
+}
+
+fn descriptor(map: &Map) -> Result<i32> {
+    match map {
+        Map::Array(data) | Map::HashMap(data) | Map::PerCpuArray(data) | Map::RingBuf(data) => Ok(data.fd().as_fd().as_raw_fd()),
+        _ => bail!("the eBPF object has a map of an unexpected kind"),
+    }
+}
+
+pub struct Tasks<'a>(&'a mut Iter);
+
+impl Tasks<'_> {
+    /// Every thread of every target.
+    pub fn list(&mut self) -> Result<Vec<TaskState>> {
+        let link = self.0.attach()?;
+        let mut file: File = self.0.take_link(link)?.into_file()?;
+        let mut bytes = Vec::new();
+        // The iterator gives up for a moment after a million tasks without output.
+        while file.read_to_end(&mut bytes).is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock) {}
+        Ok(bytes.chunks_exact(size_of::<TaskState>()).map(bytemuck::pod_read_unaligned).collect())
+    }
+}

@@ -1,0 +1,197 @@
+//! Typed access to the maps.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use anyhow::{Context, Result};
+use aya::Ebpf;
+use aya::maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray, RingBuf};
+use bytemuck::Zeroable;
+use nesmik_common::record::{Notice, Record};
+use nesmik_common::site::{Role, Site};
+use nesmik_common::state::{
+    Chunk, Counter, DELAY_BYTES, Frame, MAX_RINGS, Mapping, Mappings, Pair, RegionState, Stack, site_key,
+};
+
+use crate::model::{Nanos, Pid, RegionId, Tid};
+use crate::plan::{FileId, Placed};
+
+/// Lets aya move one of our types.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Raw<T>(T);
+
+// SAFETY: `bytemuck::Pod` promises all that `aya::Pod` asks for.
+unsafe impl<T: bytemuck::Pod> aya::Pod for Raw<T> {}
+
+fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<M> {
+    Ok(ebpf.take_map(name).with_context(|| format!("the eBPF object has no map {name}"))?.try_into()?)
+}
+
+fn read<T: bytemuck::Pod>(ring: &mut RingBuf<MapData>) -> Option<T> {
+    bytemuck::try_pod_read_unaligned(&ring.next()?).ok()
+}
+
+/// What the planning thread uses.
+pub struct Maps {
+    processes: HashMap<MapData, u32, Nanos>,
+    regions: Array<MapData, Raw<RegionState>>,
+    callers: HashMap<MapData, u64, u8>,
+    seeds: HashMap<MapData, u32, Raw<Stack>>,
+    frames: HashMap<MapData, Raw<Pair>, Raw<Chunk>>,
+    seeded: Array<MapData, u32>,
+    counters: PerCpuArray<MapData, u64>,
+    notices: RingBuf<MapData>,
+    mappings: HashMap<MapData, u32, Raw<Mappings>>,
+    sites: HashMap<MapData, Raw<Pair>, u64>,
+    cookies: bool,
+}
+
+impl Maps {
+    pub(super) fn take(ebpf: &mut Ebpf, cookies: bool) -> Result<Self> {
+        Ok(Self {
+            processes: take(ebpf, "PROCESSES")?,
+            regions: take(ebpf, "REGIONS")?,
+            callers: take(ebpf, "CALLERS")?,
+            seeds: take(ebpf, "SEEDS")?,
+            frames: take(ebpf, "FRAMES")?,
+            seeded: take(ebpf, "SEEDED")?,
+            counters: take(ebpf, "COUNTERS")?,
+            notices: take(ebpf, "NOTICES")?,
+            mappings: take(ebpf, "MAPPINGS")?,
+            sites: take(ebpf, "SITES")?,
+            cookies,
+        })
+    }
+
+    /// Makes a running process a target, unless it already is one.
+    pub fn adopt(&mut self, pid: Pid) {
+        let _ = self.processes.insert(pid.0, 0, aya_obj::generated::BPF_NOEXIST.into());
+    }
+
+    pub fn disown(&mut self, pid: Pid) {
+        let _ = self.processes.remove(&pid.0);
+    }
+
+    /// The time of a target's last fork or exec.
+    pub fn since(&self, pid: Pid) -> Option<Nanos> {
+        self.processes.get(&pid.0, 0).ok()
+    }
+
+    pub fn targets(&self) -> impl Iterator<Item = Pid> {
+        self.processes.keys().flatten().map(Pid)
+    }
+
+    pub fn set_region(&mut self, id: RegionId, state: RegionState) -> Result<()> {
+        Ok(self.regions.set(id.0, Raw(state), 0)?)
+    }
+
+    /// Returns whether there was room.
+    pub fn cover_caller(&mut self, key: u64) -> bool {
+        self.callers.insert(key, 0, 0).is_ok()
+    }
+
+    /// Gives a thread the frames, outermost first, that it had open before the probes came.
+    pub fn seed(&mut self, tid: Tid, frames: &[Frame]) -> Result<()> {
+        let Some(&top) = frames.last() else { return Ok(()) };
+        // The kernel's own stack ids are times, and never this small.
+        let mut stack = Stack { id: tid.0.into(), depth: frames.len() as u32, chunks: 0, top };
+        for frames in frames.chunks(size_of::<Chunk>() / size_of::<Frame>()) {
+            let mut chunk = Chunk::zeroed();
+            chunk[..frames.len()].copy_from_slice(frames);
+            self.frames.insert(Raw(Pair(stack.id, stack.chunks.into())), Raw(chunk), 0)?;
+            stack.chunks += 1;
+        }
+        Ok(self.seeds.insert(tid.0, Raw(stack), 0)?)
+    }
+
+    pub fn finish_seeding(&mut self) -> Result<()> {
+        Ok(self.seeded.set(0, 1, 0)?)
+    }
+
+    pub fn count(&self, counter: Counter) -> u64 {
+        self.counters.get(&(counter as u32), 0).map_or(0, |values| values.iter().sum())
+    }
+
+    pub fn next_notice(&mut self) -> Option<Notice> {
+        read(&mut self.notices)
+    }
+
+    /// Without cookies, the programs find a site through the mappings of its process...
+    pub fn set_mappings<'a>(&mut self, pid: Pid, code: impl Iterator<Item = &'a Placed>) -> Result<()> {
+        if self.cookies {
+            return Ok(());
+        }
+        let mut mappings = Mappings::zeroed();
+        for (slot, Placed { addresses, offset, file }) in mappings.iter_mut().zip(code) {
+            *slot = Mapping { start: addresses.start, end: addresses.end, offset: *offset, file: file.0.into() };
+        }
+        Ok(self.mappings.insert(pid.0, Raw(mappings), 0)?)
+    }
+
+    /// ...and a table of the sites of each file.
+    pub(super) fn set_site(&mut self, file: FileId, role: Role, offset: u64, site: Site) -> Result<()> {
+        if self.cookies {
+            return Ok(());
+        }
+        let key = Raw(site_key(file.0.into(), role, offset));
+        self.sites.insert(key, site.0, 0).context("this kernel takes at most 262,144 probes")
+    }
+}
+
+/// The rings that carry the records.
+pub struct Rings(Vec<RingBuf<MapData>>);
+
+impl Rings {
+    pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self> {
+        (0..MAX_RINGS).map(|index| take(ebpf, &format!("RING{index}"))).collect::<Result<_>>().map(Self)
+    }
+
+    /// Each thread's records come in order.
+    pub fn drain(&mut self, records: &mut Vec<Record>) {
+        /// More than a ring holds: a quick writer must not keep us from the other rings.
+        const MAX_RECORDS: usize = 1 << 19;
+        for ring in &mut self.0 {
+            records.extend(std::iter::from_fn(|| read::<Record>(ring)).take(MAX_RECORDS));
+        }
+    }
+}
+
+/// The threads that wait to be caught.
+pub struct Holds {
+    ring: RingBuf<MapData>,
+    waiting: HashMap<MapData, u32, u8>,
+    unattended: Array<MapData, u32>,
+}
+
+impl Holds {
+    pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self> {
+        // The string whose copying is the delay.
+        let mut delay: Array<MapData, [u8; DELAY_BYTES]> = take(ebpf, "DELAY")?;
+        let text: Box<[u8; DELAY_BYTES]> = vec![1; DELAY_BYTES].try_into().ok().context("wrong size")?;
+        delay.set(0, &*text, 0)?;
+        Ok(Self { ring: take(ebpf, "HOLDS")?, waiting: take(ebpf, "WAITING")?, unattended: take(ebpf, "UNATTENDED")? })
+    }
+
+    pub fn next_request(&mut self) -> Option<Notice> {
+        read(&mut self.ring)
+    }
+
+    pub fn is_waiting(&self, tid: Tid) -> bool {
+        self.waiting.get(&tid.0, 0).is_ok()
+    }
+
+    pub fn end_wait(&mut self, tid: Tid) {
+        let _ = self.waiting.remove(&tid.0);
+    }
+
+    /// While unattended, threads do not wait.
+    pub fn set_attended(&mut self, attended: bool) {
+        let _ = self.unattended.set(0, u32::from(!attended), 0);
+    }
+}
+
+impl AsFd for Holds {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.ring.as_fd()
+    }
+}

@@ -1,0 +1,15 @@
+//! The eBPF object, its maps and its probes. Kernel features are tried, never inferred from a version.
+
+mod btf;
+mod links;
+mod load;
+mod maps;
+mod multi;
+mod perf;
+mod tracefs;
+
+pub use links::{Links, Scope};
+pub use load::{Kernel, Options, Tasks, has_uprobe_multi};
+pub use maps::{Holds, Maps, Rings};
+pub use perf::open_event;
+pub use tracefs::Tracefs;

@@ -1,0 +1,100 @@
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RegionId(pub u32);
+
+impl RegionId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum RegionKind {
+    #[default]
+    Function,
+    Mpi,
+}
+
+/// The ways to spell a function.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Name {
+    /// The source name: `Problem::solve`.
+    pub plain: String,
+    /// The same with its parameters, in languages that overload: `Problem::solve(int)`.
+    pub full: String,
+    /// The linker's name.
+    pub symbol: String,
+    /// Fortran ignores case.
+    pub any_case: bool,
+}
+
+impl Name {
+    /// A name that has one spelling.
+    pub fn verbatim(name: &str) -> Self {
+        Self { plain: name.into(), full: name.into(), symbol: name.into(), any_case: false }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub file: String,
+    pub line: u32,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}:{}", self.file, self.line)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Region {
+    /// What every output calls it; unique in a recording.
+    pub label: String,
+    pub name: Name,
+    pub kind: RegionKind,
+    /// The file name of the executable or library.
+    pub object: String,
+    pub source: Option<Source>,
+    pub doubts: BTreeSet<Doubt>,
+}
+
+/// Why a figure is not exact.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Doubt {
+    Inlined,
+    PartlyProbed,
+    ExitUnseen,
+    TooDeep,
+    LostEvents,
+    LateProbes,
+    OpenAtAttach,
+    Unfinished,
+}
+
+impl fmt::Display for Doubt {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Inlined => "inlined copies go uncounted",
+            Self::PartlyProbed => "some of its code could not be probed",
+            Self::ExitUnseen => "the end of some calls is estimated",
+            Self::TooDeep => "some calls were nested too deep to be timed",
+            Self::LostEvents => "events were lost",
+            Self::LateProbes => "a process ran before its probes were in place",
+            Self::OpenAtAttach => "a stack could not be read at the attach, so calls already open may be missing",
+            Self::Unfinished => "the recording was cut short",
+        })
+    }
+}
+
+/// A selected function that is not measured.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Unprobed {
+    pub name: String,
+    pub object: String,
+    pub reason: String,
+}

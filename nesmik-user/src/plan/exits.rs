@@ -1,0 +1,146 @@
+//! Chooses, per region and while the program runs, where the end of its calls is seen.
+
+use std::collections::BTreeSet;
+
+use nesmik_common::record::{SAMPLE_PERIOD, Topic};
+use nesmik_common::site::{Role, caller_key};
+use nesmik_common::state::RegionState;
+
+use super::objects::{Class, FileId};
+use super::placement::{AfterCall, after_call};
+use super::Planner;
+use crate::model::RegionId;
+
+/// After about this many returns, a function's `ret` is dear enough to look for its callers.
+const HOT_RETURNS: u64 = 256;
+/// Probes after call sites are given up when they fire this often in vain, and this many times per real return.
+const IDLE_HITS: u64 = 8192;
+const IDLE_HITS_PER_RETURN: u64 = 8;
+/// Each new call site holds a thread for some milliseconds, so a region may bring only this many.
+const MAX_HOLDS: u32 = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Exits {
+    /// On its `ret`s, which is always right but takes two traps. Meanwhile the entry reports its callers.
+    Own,
+    /// After its call sites. The entry checks that each call comes from one of them, and else holds the thread.
+    Callers,
+    /// On its `ret`s for good, because some call site is impossible or too dear to probe.
+    OwnForGood,
+}
+
+pub(super) struct RegionPlan {
+    pub exits: Exits,
+    pub is_mpi: bool,
+    /// Where its code starts.
+    pub bodies: Vec<(FileId, u64)>,
+    pub exports: BTreeSet<String>,
+    /// The return addresses that calls have shown.
+    callers: BTreeSet<(FileId, u64)>,
+    holds: u32,
+    returns: u64,
+    idle_hits: u64,
+}
+
+impl RegionPlan {
+    pub fn new(is_mpi: bool) -> Self {
+        // MPI calls are often hot, and often end in code that their own exits do not show.
+        let exits = if is_mpi { Exits::Callers } else { Exits::Own };
+        let (bodies, exports, callers) = Default::default();
+        Self { exits, is_mpi, bodies, exports, callers, holds: 0, returns: 0, idle_hits: 0 }
+    }
+
+    pub fn flags(&self) -> u64 {
+        let mpi = if self.is_mpi { RegionState::MPI } else { 0 };
+        mpi | match self.exits {
+            Exits::Own => RegionState::REPORT_CALLERS,
+            Exits::Callers => RegionState::HOLD_FOR_CALLERS,
+            Exits::OwnForGood => 0,
+        }
+    }
+}
+
+impl Planner {
+    /// A call returns to `caller`, or to code in no file.
+    pub fn saw_caller(&mut self, id: RegionId, caller: Option<(FileId, u64)>) {
+        let Some(region) = self.regions.get_mut(id.index()) else { return };
+        let Some((file, address)) = caller else { return self.set_exits(id, Exits::OwnForGood) };
+        if region.callers.insert((file, address)) && region.exits == Exits::Callers {
+            region.holds += u32::from(!self.plans[file.0 as usize].call_sites.contains_key(&(id, address)));
+            if region.holds > MAX_HOLDS || !self.cover(id, file, address) {
+                self.set_exits(id, Exits::OwnForGood);
+            }
+        }
+    }
+
+    /// One hit of many on a site that ends calls.
+    pub fn saw_sample(&mut self, id: RegionId, topic: Topic) {
+        let Some(region) = self.regions.get_mut(id.index()) else { return };
+        *(if topic == Topic::Idle { &mut region.idle_hits } else { &mut region.returns }) += SAMPLE_PERIOD;
+        let wasteful = region.idle_hits >= IDLE_HITS.max(region.returns * IDLE_HITS_PER_RETURN);
+        match region.exits {
+            Exits::Own if region.returns >= HOT_RETURNS => self.set_exits(id, Exits::Callers),
+            Exits::Callers if wasteful => self.set_exits(id, Exits::OwnForGood),
+            _ => {}
+        }
+    }
+
+    pub(super) fn set_exits(&mut self, id: RegionId, exits: Exits) {
+        let region = &mut self.regions[id.index()];
+        if std::mem::replace(&mut region.exits, exits) == exits {
+            return;
+        }
+        log::debug!("exits of {}: {exits:?}", self.catalog.get(id).map_or("", |region| &region.label));
+        self.changed_regions.insert(id);
+        self.changed_sites.extend(region.bodies.iter().map(|&(file, _)| (file, Role::Leave)));
+        if exits == Exits::Callers {
+            let callers = region.callers.clone();
+            if !callers.into_iter().all(|(file, address)| self.cover(id, file, address)) {
+                return self.set_exits(id, Exits::OwnForGood);
+            }
+            (0..self.plans.len() as u32).for_each(|file| self.cover_direct_calls(id, FileId(file)));
+        } else {
+            for (file, plan) in (0..).map(FileId).zip(&mut self.plans) {
+                if plan.call_sites.extract_if((id, 0)..=(id, u64::MAX), |_, _| true).count() > 0 {
+                    self.changed_sites.insert((file, Role::Leave));
+                }
+            }
+        }
+    }
+
+    /// Probes the call sites that the file's code shows, so that they need no hold.
+    pub(super) fn cover_direct_calls(&mut self, id: RegionId, file: FileId) {
+        let (region, plan, loaded) = (&self.regions[id.index()], &self.plans[file.0 as usize], &self.files[file]);
+        // An MPI library's calls to itself do not count.
+        let is_nested = region.is_mpi && plan.is_mpi_library && loaded.class == Class::Mpi;
+        if region.exits != Exits::Callers || is_nested || matches!(loaded.class, Class::Launcher | Class::System) {
+            return;
+        }
+        let own = region.bodies.iter().filter(|(home, _)| *home == file);
+        let own = own.flat_map(|&(_, start)| plan.calls.to_address(&loaded.binary, start));
+        let imported = region.exports.iter().flat_map(|symbol| plan.calls.to_import(&loaded.binary, symbol));
+        for address in own.chain(imported).collect::<Vec<_>>() {
+            // A site that cannot be probed matters only once a call comes from it, and the entry will tell.
+            self.cover(id, file, address);
+        }
+    }
+
+    /// Returns whether the return to `address` will be seen.
+    fn cover(&mut self, id: RegionId, file: FileId, address: u64) -> bool {
+        let (plan, binary) = (&mut self.plans[file.0 as usize], &self.files[file].binary);
+        if plan.call_sites.contains_key(&(id, address)) {
+            return true;
+        }
+        let place = match after_call(binary, address) {
+            _ if plan.barred => return false,
+            AfterCall::Impossible => return false,
+            AfterCall::NeverReturns => None,
+            AfterCall::Probe(place) => Some(place),
+        };
+        plan.call_sites.insert((id, address), place);
+        self.changed_sites.insert((file, Role::Leave));
+        let code = binary.bytes(address.saturating_sub(4)..address).try_into().map(u32::from_ne_bytes);
+        self.covered_callers.extend(code.map(|code| caller_key(id.0, address, code)));
+        true
+    }
+}

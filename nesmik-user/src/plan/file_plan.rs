@@ -1,0 +1,145 @@
+//! The sites of one file.
+
+use std::collections::BTreeMap;
+
+use nesmik_common::site::{Action, Role, Site};
+
+use super::body::{Body, Freedom};
+use super::calls::CallIndex;
+use super::exits::{Exits, RegionPlan};
+use super::hooks;
+use super::placement::Place;
+use super::select::is_mpi_library;
+use crate::arch::Target;
+use crate::model::RegionId;
+use crate::symbols::Binary;
+
+/// How many tail jumps we follow to find the end of an MPI call.
+const MAX_TAIL_JUMPS: u32 = 3;
+
+/// By file offset.
+pub type Sites = BTreeMap<u64, Site>;
+
+pub(super) struct Probed {
+    pub region: RegionId,
+    pub body: Body,
+    pub stage: u8,
+    /// Whether the region has a later stage.
+    pub is_head: bool,
+}
+
+/// A call that is open on a thread's stack.
+#[derive(Clone, Copy)]
+pub struct Open {
+    pub region: RegionId,
+    pub stage: u8,
+}
+
+#[derive(Default)]
+pub(super) struct FilePlan {
+    /// By start address.
+    pub bodies: BTreeMap<u64, Probed>,
+    /// The start of the body to which each piece of code belongs, by the piece's start.
+    pieces: BTreeMap<u64, u64>,
+    /// By region and return address; `None` where the call never returns.
+    pub call_sites: BTreeMap<(RegionId, u64), Option<Place>>,
+    pub calls: CallIndex,
+    pub loader: Option<(u64, Site)>,
+    pub control_flow: Vec<(u64, Site)>,
+    pub is_mpi_library: bool,
+    /// No probe may go here: the file has changed, or its program would copy our breakpoints along with its code.
+    pub barred: bool,
+}
+
+impl FilePlan {
+    pub fn new(binary: &Binary, barred: bool) -> Self {
+        let (loader, control_flow) = (hooks::loader(binary), hooks::control_flow(binary));
+        Self { loader, control_flow, is_mpi_library: is_mpi_library(binary), barred, ..Self::default() }
+    }
+
+    pub fn add(&mut self, probed: Probed) {
+        self.pieces.extend(probed.body.pieces.iter().map(|piece| (piece.start, probed.body.start())));
+        self.bodies.insert(probed.body.start(), probed);
+    }
+
+    /// The call of a thread that is at `address`, unless its entry probe is yet to fire.
+    pub fn open_at(&self, address: u64) -> Option<Open> {
+        let Probed { region, body, stage, .. } = &self.bodies[self.pieces.range(..=address).next_back()?.1];
+        let inside = body.pieces.iter().any(|piece| piece.contains(&address));
+        let entering = (body.start()..=body.entry.instruction.address).contains(&address);
+        (inside && !entering).then_some(Open { region: *region, stage: *stage })
+    }
+
+    pub fn sites(&self, binary: &Binary, role: Role, regions: &[RegionPlan]) -> Sites {
+        let mut sites: BTreeMap<u64, Site> = BTreeMap::new();
+        let bodies = self.bodies.values().map(|probed| (probed, &regions[probed.region.index()]));
+        match role {
+            _ if self.barred => {}
+            Role::Enter => sites.extend(bodies.map(|(probed, region)| self.entry(binary, probed, region))),
+            Role::Leave => {
+                for (&(region, _), place) in &self.call_sites {
+                    let site = |place: Place| Site::new(Action::AfterCall, region.0).with_offset(place.offset);
+                    sites.extend(place.map(|place| (place.instruction.address, site(place))));
+                }
+                // Inserted last, because an exit ends all that a site after a call would, and more.
+                for (probed, region) in bodies {
+                    let entry = probed.body.entry.instruction.address;
+                    sites.extend(self.exits(binary, probed, region).into_iter().filter(|(address, _)| *address != entry));
+                }
+            }
+            Role::Runtime => sites.extend(self.control_flow.iter().chain(&self.loader).copied()),
+        }
+        let is_go = if binary.is_go { Site::GO } else { 0 };
+        sites.into_iter().filter_map(|(address, site)| Some((binary.offset_of(address)?, site.with(is_go)))).collect()
+    }
+
+    fn entry(&self, binary: &Binary, probed: &Probed, region: &RegionPlan) -> (u64, Site) {
+        let Place { instruction, offset } = probed.body.entry;
+        let flags = [(probed.body.loops, Site::LOOPS), (probed.is_head, Site::HEAD), (probed.stage > 0, Site::CONTINUATION)];
+        let flags = flags.into_iter().filter(|(applies, _)| *applies).map(|(_, flag)| flag).sum();
+        let site = Site::new(Action::Enter, probed.region.0).with_offset(offset).with(flags);
+        // Two probes on one instruction fire in no certain order, so the entry does the exit's work.
+        let exit = self.exits(binary, probed, region).into_iter().find(|(address, _)| *address == instruction.address);
+        (instruction.address, exit.map_or(site, |(_, exit)| site.with(Site::LEAVES).with_condition(exit.condition())))
+    }
+
+    fn exits(&self, binary: &Binary, probed: &Probed, region: &RegionPlan) -> Vec<(u64, Site)> {
+        let Probed { region: id, body, .. } = probed;
+        let mut sites = Vec::new();
+        if region.is_mpi {
+            if region.exits != Exits::Callers {
+                mpi_exits(binary, body, *id, MAX_TAIL_JUMPS, &mut sites);
+            }
+            return sites;
+        }
+        let on_returns = region.exits != Exits::Callers;
+        let returns = body.returns.iter().filter(|&&address| on_returns || address == body.entry.instruction.address);
+        sites.extend(returns.map(|&address| (address, Site::new(Action::Return, id.0))));
+        let is_later_stage = |target| match target {
+            Target::Direct(start) => self.bodies.get(&start).is_some_and(|it| it.region == *id && it.stage > probed.stage),
+            _ => false,
+        };
+        for jump in body.tail_jumps.iter().filter(|jump| !is_later_stage(jump.target)) {
+            sites.push((jump.address, Site::new(Action::TailJump, id.0).with_condition(jump.condition)));
+        }
+        sites
+    }
+}
+
+/// A tail jump ends a function, but not an MPI call: the library goes on waiting in the code that it jumps to.
+fn mpi_exits(binary: &Binary, body: &Body, region: RegionId, jumps_left: u32, sites: &mut Vec<(u64, Site)>) {
+    sites.extend(body.returns.iter().map(|&address| (address, Site::new(Action::Return, region.0))));
+    let mut followed = BTreeMap::new();
+    for jump in &body.tail_jumps {
+        let is_followed = *followed.entry(jump.target).or_insert_with(|| match jump.target {
+            Target::Direct(start) if jumps_left > 0 => Body::analyse(binary, start, Freedom::PastMarker)
+                .map(|next| mpi_exits(binary, &next, region, jumps_left - 1, sites))
+                .is_ok(),
+            _ => false,
+        });
+        if !is_followed {
+            let site = Site::new(Action::TailJump, region.0).with_condition(jump.condition).with(Site::EARLY);
+            sites.push((jump.address, site));
+        }
+    }
+}

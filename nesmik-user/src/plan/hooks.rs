@@ -1,0 +1,69 @@
+//! Probes in the runtimes that tell us of new libraries, and of control flow that is no call or return.
+
+use nesmik_common::site::{Action, Site};
+
+use super::body::instructions;
+use super::placement::cheapest;
+use crate::arch::{Flow, Handling, Instruction, Target};
+use crate::symbols::Binary;
+
+/// Each ends by switching to the stack pointer of an outer frame and jumping there, itself or in a helper.
+const LONG_JUMPS: &[&str] = &[
+    "siglongjmp",
+    "__longjmp_chk",
+    "_Unwind_RaiseException",
+    "_Unwind_ForcedUnwind",
+    "_Unwind_Resume",
+    "_Unwind_Resume_or_Rethrow",
+];
+
+/// For unwinders whose last jump we cannot find. Each is called by the frame that has caught the exception.
+const CATCHES: &[&str] = &["__cxa_begin_catch"];
+
+fn code_of(binary: &Binary, name: &str) -> Vec<Instruction> {
+    binary.find(name).map(|symbol| code_at(binary, symbol.address)).unwrap_or_default()
+}
+
+fn code_at(binary: &Binary, address: u64) -> Vec<Instruction> {
+    let extent = binary.function_around(address).filter(|extent| extent.start == address);
+    extent.and_then(|extent| instructions(binary, &extent).ok()).unwrap_or_default()
+}
+
+fn at_entry(code: Vec<Instruction>, action: Action) -> Option<(u64, Site)> {
+    let place = cheapest(code.into_iter(), |_| true)?;
+    Some((place.instruction.address, Site::new(action, 0).with_offset(place.offset)))
+}
+
+/// The function that the loader calls for debuggers.
+pub fn loader(binary: &Binary) -> Option<(u64, Site)> {
+    const R_STATE: u64 = 24;
+    let address = cheapest(code_of(binary, "_dl_debug_state").into_iter(), |_| true)?.instruction.address;
+    let to_state = binary.find("_r_debug").map(|it| it.address.wrapping_add(R_STATE).wrapping_sub(address) as i64);
+    let offset = to_state.filter(|offset| offset.unsigned_abs() <= Site::MAX_OFFSET as u64).unwrap_or(0);
+    Some((address, Site::new(Action::Load, 0).with_offset(offset as i32)))
+}
+
+pub fn control_flow(binary: &Binary) -> Vec<(u64, Site)> {
+    let leaps = |it: &Instruction| matches!(it.flow, Flow::Jump { target: Target::Computed { tabular: false }, .. });
+    let mut sites = Vec::new();
+    let mut add = |code: &[Instruction], action, wanted: &dyn Fn(&Instruction) -> bool| {
+        let found = code.iter().filter(|it| wanted(it) && it.handling != Handling::Unsafe);
+        sites.extend(found.map(|it| (it.address, Site::new(action, 0))));
+    };
+    for name in LONG_JUMPS {
+        let code = code_of(binary, name);
+        add(&code, Action::Land, &leaps);
+        // The C library's helper has no symbol, so look into all that is called.
+        for instruction in code.iter().filter(|_| name.contains("longjmp")) {
+            if let Flow::Call(Target::Direct(helper)) = instruction.flow {
+                add(&code_at(binary, helper), Action::Land, &leaps);
+            }
+        }
+    }
+    for name in ["swapcontext", "setcontext"] {
+        add(&code_of(binary, name), Action::Resume, &|it| it.flow == Flow::Return);
+    }
+    sites.extend(at_entry(code_of(binary, "swapcontext"), Action::Suspend));
+    sites.extend(CATCHES.iter().filter_map(|name| at_entry(code_of(binary, name), Action::Land)));
+    sites
+}

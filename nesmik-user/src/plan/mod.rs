@@ -1,0 +1,23 @@
+//! Decides where probes go. Nothing here touches the kernel.
+//!
+//! No return probe is ever used: it replaces a return address, which kills programs that throw, switch stacks or run
+//! under seccomp, even after the tracer has gone. A call's end is seen instead in one of two ways, between which
+//! [`Planner`] chooses per region as the program runs: on the function's own exits, or after its call sites.
+
+mod body;
+mod calls;
+mod catalog;
+mod exits;
+mod file_plan;
+mod hooks;
+mod objects;
+mod placement;
+mod planner;
+mod select;
+
+pub use body::Body;
+pub use catalog::Catalog;
+pub use objects::{Class, FileId, Files, Layout, Loaded, Placed};
+pub use file_plan::{Open, Sites};
+pub use planner::Planner;
+pub use select::{Chosen, Selector};

@@ -1,0 +1,193 @@
+//! Keeps the set of sites that each file should have.
+
+use std::collections::{BTreeSet, HashMap};
+
+use nesmik_common::hash;
+use nesmik_common::site::{Action, Role, Site};
+use nesmik_common::state::RegionState;
+
+use super::exits::{Exits, RegionPlan};
+use super::file_plan::{FilePlan, Open, Probed, Sites};
+use super::objects::{Class, FileId, Files, Layout};
+use super::{Catalog, Selector};
+use crate::model::{Name, RegionId, RegionKind, Selection, Unprobed};
+use crate::symbols::Binary;
+use crate::targets::{self, AddressSpace};
+
+const COPIED_CODE: &str = "its code is copied to anonymous memory, where probes do not work";
+
+pub struct Planner {
+    pub files: Files,
+    pub catalog: Catalog,
+    pub selector: Selector,
+    pub(super) regions: Vec<RegionPlan>,
+    pub(super) plans: Vec<FilePlan>,
+    // What the owner has yet to bring about.
+    pub changed_sites: BTreeSet<(FileId, Role)>,
+    pub changed_regions: BTreeSet<RegionId>,
+    /// The keys of call sites that have their probe once the changed sites are attached.
+    pub covered_callers: Vec<u64>,
+}
+
+impl Planner {
+    pub fn new(selection: Selection) -> Self {
+        let (files, catalog, regions, plans, changed_sites, changed_regions, covered_callers) = Default::default();
+        let selector = Selector::new(selection);
+        Self { files, catalog, selector, regions, plans, changed_sites, changed_regions, covered_callers }
+    }
+
+    /// Plans for whatever is new in a process.
+    pub fn survey(&mut self, space: &AddressSpace) -> Layout {
+        let layout = self.files.layout(space);
+        let known = self.plans.len();
+        for (_, file) in self.files.iter().skip(known) {
+            let barred = will_copy_code(&file.binary, space);
+            self.plans.push(FilePlan::new(&file.binary, barred));
+        }
+        if self.plans.len() > known {
+            self.bar_stale_files();
+            let mut grown = BTreeSet::new();
+            for file in (known..self.plans.len()).map(|index| FileId(index as u32)) {
+                grown.extend(self.select(file));
+                self.changed_sites.extend([Role::Enter, Role::Leave, Role::Runtime].map(|role| (file, role)));
+            }
+            for region in (0..self.regions.len() as u32).map(RegionId) {
+                let first = if grown.contains(&region) { 0 } else { known };
+                (first..self.plans.len()).for_each(|file| self.cover_direct_calls(region, FileId(file as u32)));
+            }
+        }
+        for (file, moved) in &layout.moved {
+            for probed in self.plans[file.0 as usize].bodies.range(moved.clone()).map(|(_, probed)| probed) {
+                self.catalog.give_up(probed.region, &self.files[*file].binary.file_name(), COPIED_CODE);
+            }
+        }
+        layout
+    }
+
+    /// Takes the probes out of files that were overwritten: they would now lie in the middle of other code.
+    pub fn bar_stale_files(&mut self) {
+        for ((id, file), plan) in self.files.iter().zip(&mut self.plans) {
+            if !plan.barred && file.is_stale() {
+                plan.barred = true;
+                self.changed_sites.extend([Role::Enter, Role::Leave, Role::Runtime].map(|role| (id, role)));
+            }
+        }
+    }
+
+    /// Returns the regions that have code in the file.
+    fn select(&mut self, file: FileId) -> Vec<RegionId> {
+        let chosen = self.selector.choose(&self.files[file]);
+        let (object, is_go) = (self.files[file].binary.file_name(), self.files[file].binary.is_go);
+        let mut overloads: HashMap<String, BTreeSet<String>> = HashMap::new();
+        let mut last_stages: HashMap<String, u8> = HashMap::new();
+        for function in &chosen {
+            overloads.entry(function.name.plain.clone()).or_default().insert(function.name.full.clone());
+            let last = last_stages.entry(function.name.full.clone()).or_default();
+            *last = function.stage.max(*last);
+        }
+        let mut regions = Vec::new();
+        for function in chosen {
+            let Some(region) = self.intern(&function.name, function.kind, &object, overloads[&function.name.plain].len() > 1)
+            else {
+                let reason = "more functions are selected than the limit of 262,144".into();
+                self.catalog.unprobed.push(Unprobed { name: function.name.plain, object, reason });
+                break;
+            };
+            let plan = &mut self.plans[file.0 as usize];
+            match function.body {
+                Ok(_) if plan.barred => self.catalog.give_up(region, &object, COPIED_CODE),
+                Err(reason) => self.catalog.give_up(region, &object, &reason.to_string()),
+                Ok(body) => {
+                    let is_head = function.stage < last_stages[&function.name.full];
+                    plan.add(Probed { region, body, stage: function.stage, is_head });
+                    self.regions[region.index()].bodies.push((file, function.address));
+                    self.regions[region.index()].exports.extend(function.exports);
+                    regions.push(region);
+                    // Go fakes return addresses, and moves them with its stacks.
+                    if is_go {
+                        self.set_exits(region, Exits::OwnForGood);
+                    }
+                }
+            }
+        }
+        regions
+    }
+
+    fn intern(&mut self, name: &Name, kind: RegionKind, object: &str, overloaded: bool) -> Option<RegionId> {
+        let id = self.catalog.intern(name, kind, object, overloaded)?;
+        if id.index() == self.regions.len() {
+            self.regions.push(RegionPlan::new(kind == RegionKind::Mpi));
+            self.changed_regions.insert(id);
+        }
+        Some(id)
+    }
+
+    pub fn sites(&self, file: FileId, role: Role) -> Sites {
+        self.plans[file.0 as usize].sites(&self.files[file].binary, role, &self.regions)
+    }
+
+    pub fn state(&self, id: RegionId) -> RegionState {
+        let label = self.catalog.get(id).map_or("", |region| &region.label);
+        RegionState { name_hash: hash::of_name(label.as_bytes()), flags: self.regions[id.index()].flags() }
+    }
+
+    /// The regions that have code in the file, and where it starts.
+    pub fn bodies(&self, file: FileId) -> impl Iterator<Item = (u64, RegionId)> {
+        self.plans[file.0 as usize].bodies.iter().map(|(&start, probed)| (start, probed.region))
+    }
+
+    pub fn is_loader(&self, file: FileId) -> bool {
+        self.plans[file.0 as usize].loader.is_some()
+    }
+
+    pub fn is_mpi_library(&self, file: FileId) -> bool {
+        self.plans[file.0 as usize].is_mpi_library
+    }
+
+    /// The kernel would not take a site.
+    pub fn refused(&mut self, file: FileId, site: Site) {
+        let id = RegionId(site.region());
+        if site.is(Action::AfterCall) {
+            self.set_exits(id, Exits::OwnForGood);
+        } else if [Action::Enter, Action::Return, Action::TailJump].into_iter().any(|action| site.is(action)) {
+            self.catalog.give_up(id, &self.files[file].binary.file_name(), "the kernel refuses one of its instructions");
+        }
+    }
+
+    /// The call that a frame stands for, given where it is and where it returns to.
+    pub fn open_call(&mut self, at: (FileId, u64), caller: Option<(FileId, u64)>) -> Option<Open> {
+        let plan = &self.plans[at.0.0 as usize];
+        if let open @ Some(_) = plan.open_at(at.1) {
+            return open;
+        }
+        // An MPI function that has jumped on into the library leaves no trace but its call site.
+        let (caller, address) = caller?;
+        let (file, is_mpi) = (&self.files[at.0], |id: RegionId| self.regions[id.index()].is_mpi);
+        let in_entry_point = file.binary.symbols_around(at.1).any(|it| file.binary.name(it).starts_with("PMPI_"));
+        if in_entry_point || !(plan.is_mpi_library || file.class == Class::Mpi) {
+            return None;
+        }
+        let called = self.plans[caller.0 as usize].call_sites.keys().find(|&&(id, to)| to == address && is_mpi(id));
+        let from_program = file.class == Class::Mpi && self.files[caller].class == Class::Application;
+        let region = match called {
+            Some(&(region, _)) => region,
+            None if plan.is_mpi_library && from_program => {
+                self.intern(&Name::verbatim("MPI (unknown call)"), RegionKind::Mpi, "", false)?
+            }
+            None => return None,
+        };
+        Some(Open { region, stage: 0 })
+    }
+}
+
+/// Whether a program is known to move its code onto huge pages as it starts. It would take our breakpoints along, and
+/// die at the first one.
+fn will_copy_code(binary: &Binary, space: &AddressSpace) -> bool {
+    const SYMBOLS: [&str; 2] = ["__bolt_hugify_self", "MapStaticCodeToLargePages"];
+    const SETTINGS: [(&str, &str); 3] = [("HUGETLB_ELFMAP", "R"), ("HUGETLB_ELFMAP", "yes"), ("LD_PRELOAD", "liblppreload")];
+    let is_told_to = || {
+        let environment = targets::environment(space.thread);
+        SETTINGS.iter().any(|(name, word)| environment.get(*name).is_some_and(|value| value.contains(word)))
+    };
+    SYMBOLS.iter().any(|name| binary.find(name).is_some()) || binary.file_name() == targets::program(space.thread) && is_told_to()
+}

@@ -1,0 +1,80 @@
+//! The processes to measure, as `/proc` shows them.
+
+mod memory;
+mod rank;
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, bail};
+pub use memory::{AddressSpace, FileMapping, Memory};
+pub use rank::{local_ranks, rank};
+
+use crate::model::{Pid, Tid};
+
+fn open(id: u32) -> procfs::ProcResult<procfs::process::Process> {
+    procfs::process::Process::new(id as i32)
+}
+
+/// Turns what the user typed into a live process. A thread's id stands for its process.
+pub fn find(id: u32) -> Result<Pid> {
+    let status = status(Tid(id)).with_context(|| {
+        format!("there is no process {id}; `pgrep -a mpirun` or `ps -e` shows the ids of what is running")
+    })?;
+    let tgid = status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok());
+    let pid = Pid(tgid.unwrap_or(id));
+    if live_thread(pid).is_none() {
+        bail!("process {id} has already ended");
+    }
+    Ok(pid)
+}
+
+pub fn status(tid: Tid) -> Option<String> {
+    Some(String::from_utf8_lossy(&std::fs::read(format!("/proc/{tid}/status")).ok()?).into_owned())
+}
+
+pub fn is_alive(tid: Tid) -> bool {
+    open(tid.0).and_then(|thread| thread.stat()).is_ok_and(|stat| !matches!(stat.state, 'Z' | 'X'))
+}
+
+/// A thread through which the process can be read: the main one, unless that has exited.
+pub fn live_thread(pid: Pid) -> Option<Tid> {
+    let others = || open(pid.0).ok()?.tasks().ok()?.flatten().map(|task| Tid(task.tid as u32)).find(|&tid| is_alive(tid));
+    is_alive(pid.main_thread()).then_some(pid.main_thread()).or_else(others)
+}
+
+/// `roots` and all that descends from them, parents first.
+pub fn family(roots: &[Pid]) -> Result<Vec<Pid>> {
+    let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
+    for stat in procfs::process::all_processes()?.flatten().filter_map(|process| process.stat().ok()) {
+        let pid = Pid(stat.pid as u32);
+        if !roots.contains(&pid) {
+            children.entry(Pid(stat.ppid as u32)).or_default().push(pid);
+        }
+    }
+    let mut family = roots.to_vec();
+    let mut next = 0;
+    while let Some(parent) = family.get(next) {
+        family.extend(children.remove(parent).unwrap_or_default());
+        next += 1;
+    }
+    Ok(family)
+}
+
+/// The file name of the program that the thread runs.
+pub fn program(tid: Tid) -> String {
+    let process = open(tid.0).ok();
+    let file_name = |process: &procfs::process::Process| Some(process.exe().ok()?.file_name()?.display().to_string());
+    let name = process.and_then(|process| file_name(&process).or_else(|| Some(process.stat().ok()?.comm)));
+    name.unwrap_or_default().trim_end_matches(" (deleted)").to_owned()
+}
+
+pub fn environment(tid: Tid) -> HashMap<String, String> {
+    let variables = open(tid.0).and_then(|process| process.environ()).unwrap_or_default();
+    variables.iter().map(|(name, value)| (name.display().to_string(), value.display().to_string())).collect()
+}
+
+pub fn cpus(tid: Tid) -> Vec<u32> {
+    use rustix::thread::{CpuSet, sched_getaffinity};
+    let allowed = sched_getaffinity(rustix::process::Pid::from_raw(tid.0 as i32)).unwrap_or_default();
+    (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).map(|cpu| cpu as u32).collect()
+}

@@ -1,0 +1,1 @@
+pub fn run(_:&xshell::Shell,_:&str)->anyhow::Result<()>{Ok(())}

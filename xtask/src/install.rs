@@ -1,0 +1,110 @@
+//! Installs what the tests and benchmarks need, on Debian and its relatives, and says so.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use crate::target_dir;
+
+const BPF_LINKER: &str = "0.10.4";
+
+const TEST_PACKAGES: &str = "g++ gfortran clang golang-go binutils openmpi-bin libopenmpi-dev mpich libmpich-dev \
+    lammps lammps-examples python3-venv python3-mpi4py bubblewrap sudo libcap2-bin bpftrace qemu-system-x86 \
+    busybox-static cpio xz-utils";
+
+/// Independent readers of our outputs.
+const PYTHON_PACKAGES: &[&str] = &["talp-pages==3.8.0"];
+
+pub fn test_tools(shell: &Shell) -> Result<()> {
+    debian_packages(shell, TEST_PACKAGES)?;
+    python_readers(shell)?;
+    old_kernel(shell)
+}
+
+/// Where the tests look for what no system package holds.
+fn tools_dir() -> PathBuf {
+    target_dir().join("tools")
+}
+
+fn announce(what: &str) {
+    eprintln!("xtask: installing {what}");
+}
+
+pub fn debian_packages(shell: &Shell, packages: &str) -> Result<()> {
+    let installed = |package: &&str| {
+        let status = cmd!(shell, "dpkg-query --status {package}").ignore_stderr().read();
+        status.is_ok_and(|status| status.contains("install ok installed"))
+    };
+    let missing: Vec<&str> = packages.split_whitespace().filter(|package| !installed(package)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    announce(&missing.join(" "));
+    let elevate = if cmd!(shell, "id -u").read()? == "0" { "env" } else { "sudo" };
+    cmd!(shell, "{elevate} apt-get update -qq").run()?;
+    cmd!(shell, "{elevate} DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends {missing...}")
+        .run()
+        .context("install these packages with your system's package manager")
+}
+
+fn python_readers(shell: &Shell) -> Result<()> {
+    let environment = tools_dir().join("python");
+    let stamp = environment.join("installed");
+    let wanted = PYTHON_PACKAGES.join(" ");
+    if shell.read_file(&stamp).is_ok_and(|installed| installed == wanted) {
+        return Ok(());
+    }
+    announce(&format!("{wanted} into {}", environment.display()));
+    cmd!(shell, "/usr/bin/python3 -m venv --system-site-packages {environment}").run()?;
+    cmd!(shell, "{environment}/bin/pip install --quiet {PYTHON_PACKAGES...}").run()?;
+    Ok(shell.write_file(stamp, wanted)?)
+}
+
+/// Unpacks Debian's Linux 6.1, which has no `uprobe_multi`, for the tests to boot.
+fn old_kernel(shell: &Shell) -> Result<()> {
+    let image = tools_dir().join("vmlinuz-6.1");
+    if image.exists() {
+        return Ok(());
+    }
+    let pattern = r"^linux-image-6\.1\.0-[0-9]+-cloud-amd64-unsigned$";
+    let found = cmd!(shell, "apt-cache search --names-only {pattern}").read()?;
+    let package = found.lines().filter_map(|line| line.split(' ').next()).max_by_key(|name| (name.len(), *name));
+    let package = package.context("no Linux 6.1 package is known; the tests need Debian 12's package lists")?;
+    announce(&format!("the kernel of {package} as {}", image.display()));
+    let scratch = shell.create_temp_dir()?;
+    let _inside = shell.push_dir(scratch.path());
+    cmd!(shell, "apt-get download -qq {package}").run()?;
+    cmd!(shell, "sh -c 'dpkg -x *.deb . && mv boot/vmlinuz-* vmlinuz'").run()?;
+    Ok(shell.copy_file("vmlinuz", image)?)
+}
+
+pub fn bpf_linker(shell: &Shell) -> Result<()> {
+    if cmd!(shell, "bpf-linker --version").read().is_ok_and(|version| version.contains(BPF_LINKER)) {
+        return Ok(());
+    }
+    announce(&format!("bpf-linker {BPF_LINKER}"));
+    Ok(cmd!(shell, "cargo install --locked bpf-linker@{BPF_LINKER}").run()?)
+}
+
+/// Returns the source folder of the standard library: rustup's or, where rustup cannot download, conda-forge's.
+pub fn rust_src(shell: &Shell) -> Result<PathBuf> {
+    let version = cmd!(shell, "rustc --version").read()?;
+    let version = version.split(' ').nth(1).context("rustc printed no version")?;
+    let conda = tools_dir().join(format!("rust-src-{version}"));
+    let prefixes = [PathBuf::from(cmd!(shell, "rustc --print sysroot").read()?), conda.clone()];
+    let find = || prefixes.iter().map(|prefix| prefix.join("lib/rustlib/src/rust/library")).find(|it| it.exists());
+    if find().is_none() {
+        announce("rust-src");
+        if cmd!(shell, "rustup component add rust-src").ignore_stderr().run().is_err() {
+            conda_packages(shell, &conda, &["--no-deps", &format!("rust-src={version}")])?;
+        }
+    }
+    find().context("rust-src is missing; run `rustup component add rust-src`")
+}
+
+fn conda_packages(shell: &Shell, prefix: &PathBuf, packages: &[&str]) -> Result<()> {
+    cmd!(shell, "micromamba create --quiet --yes --prefix {prefix} --channel conda-forge {packages...}")
+        .run()
+        .context("this needs micromamba: https://mamba.readthedocs.io")
+}

@@ -1,0 +1,67 @@
+//! Chores: `cargo xtask --help` lists them.
+
+mod bench;
+mod ebpf;
+mod install;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::{Shell, cmd};
+
+#[derive(Parser)]
+#[command(name = "cargo xtask")]
+enum Task {
+    /// Build the tool and trace the bundled example
+    Demo,
+    /// Install what the tests need, then run the lints and every test
+    Test,
+    /// Regenerate the eBPF object that is kept in the repository
+    BuildEbpf,
+    /// Time the tool beside its peers
+    Bench {
+        /// Only the benchmarks whose name contains this
+        filter: Option<String>,
+    },
+}
+
+fn main() -> Result<()> {
+    let shell = Shell::new()?;
+    shell.change_dir(root());
+    match Task::parse() {
+        Task::Demo => demo(&shell),
+        Task::Test => test(&shell),
+        Task::BuildEbpf => ebpf::regenerate(&shell),
+        Task::Bench { filter } => bench::run(&shell, filter.as_deref().unwrap_or_default()),
+    }
+}
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies in the workspace")
+}
+
+fn target_dir() -> PathBuf {
+    root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
+/// Builds the release binary and returns its path.
+fn build_tool(shell: &Shell) -> Result<PathBuf> {
+    cmd!(shell, "cargo build --locked --release --package nesmik-trace --bins --examples").run()?;
+    Ok(target_dir().join("release/nesmik-trace"))
+}
+
+fn demo(shell: &Shell) -> Result<()> {
+    let tool = build_tool(shell)?;
+    let example = target_dir().join("release/examples/heat");
+    Ok(cmd!(shell, "{tool} -f heat::* -- {example}").run()?)
+}
+
+fn test(shell: &Shell) -> Result<()> {
+    install::test_tools(shell)?;
+    cmd!(shell, "cargo fmt --all --check").run()?;
+    ebpf::check(shell)?;
+    cmd!(shell, "cargo clippy --locked --all-targets -- -D warnings").run()?;
+    // Many tests hold real waits against the clock, and would disturb each other.
+    Ok(cmd!(shell, "cargo test --locked --no-fail-fast -- --test-threads 1").run()?)
+}
