@@ -47,6 +47,7 @@ pub const GOROUTINE: u32 = 1 << 31;
 
 wire_enum! {
     pub enum Topic {
+        /// The process whose id is `address` has started this one.
         Fork,
         Exec,
         Load,

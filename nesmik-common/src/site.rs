@@ -114,3 +114,7 @@ impl Site {
 pub fn caller_key(region: u32, return_address: u64, code: u32) -> u64 {
     u64::from(region) << 44 | (return_address & 0xfff) << 32 | u64::from(code)
 }
+
+pub fn region_of_caller(key: u64) -> u32 {
+    (key >> 44) as u32
+}

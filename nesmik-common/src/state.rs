@@ -45,14 +45,6 @@ pub struct KernelOffsets {
     pub pid_namespace_inum: u32,
 }
 
-/// Indices of the `COUNTERS` array.
-#[derive(Clone, Copy)]
-pub enum Counter {
-    LostEvents,
-    /// Hits in processes that are no target.
-    ForeignHits,
-}
-
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct RegionState {

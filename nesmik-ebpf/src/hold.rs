@@ -6,9 +6,9 @@
 use aya_ebpf::bindings::BPF_RB_FORCE_WAKEUP;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use nesmik_common::record::Notice;
-use nesmik_common::state::{Counter, DELAY_BYTES, HOLD_PATIENCE_NS};
+use nesmik_common::state::{DELAY_BYTES, HOLD_PATIENCE_NS};
 
-use crate::maps::{DELAY, HOLDS, UNATTENDED, WAITING, count, entry, is_on};
+use crate::maps::{DELAY, HOLDS, LOST_EVENTS, UNATTENDED, WAITING, count, entry, is_on};
 use crate::memory::now;
 
 /// Older kernels have no `bpf_loop`, so the wait is a few rounds of a slow helper.
@@ -20,7 +20,7 @@ const DELAY_STEP: usize = DELAY_BYTES / 64;
 pub fn hold(notice: &Notice) {
     let waiting = !is_on(&UNATTENDED) && WAITING.insert(notice.tid, 0, 0).is_ok();
     if HOLDS.output::<Notice>(notice, u64::from(BPF_RB_FORCE_WAKEUP)).is_err() {
-        count(Counter::LostEvents);
+        count(&LOST_EVENTS);
     } else if waiting && !caught(notice) {
         let _ = UNATTENDED.set(0, 1, 0);
     }

@@ -7,11 +7,10 @@ use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
-use nesmik_common::record::{Kind, Record, Topic};
-use nesmik_common::state::Counter;
+use nesmik_common::record::{Kind, Notice, Record, Topic};
 
 use crate::hold::hold;
-use crate::maps::{MAPPINGS, PROCESSES, SEEDS, THREADS, config, count, entry};
+use crate::maps::{LOST_EVENTS, MAPPINGS, PROCESSES, SEEDS, THREADS, config, count, entry};
 use crate::memory::now;
 use crate::rings::{notice, notify, record, write};
 use crate::stack;
@@ -34,7 +33,7 @@ fn on_fork(context: RawTracePointContext) -> u32 {
         debug!(&context, "process {} starts {}", pid, child_pid);
     }
     if PROCESSES.insert(child_pid, time, 0).is_err() {
-        count(Counter::LostEvents);
+        count(&LOST_EVENTS);
     }
     if let Some(mappings) = entry(&MAPPINGS, &pid) {
         let _ = MAPPINGS.insert(child_pid, &*mappings, 0);
@@ -52,7 +51,7 @@ fn on_fork(context: RawTracePointContext) -> u32 {
 #[raw_tracepoint]
 fn hold_fork(context: RawTracePointContext) -> u32 {
     if let Some(pid) = forked(&context).and_then(Task::target) {
-        hold(&notice(Topic::Fork, pid, pid));
+        hold(&Notice { address: Task::current().leader().tid().into(), ..notice(Topic::Fork, pid, pid) });
     }
     0
 }

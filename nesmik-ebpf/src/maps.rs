@@ -4,9 +4,7 @@ use aya_ebpf::Global;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
 use nesmik_common::site::Site;
-use nesmik_common::state::{
-    Chunk, Config, Counter, DELAY_BYTES, MAX_REGIONS, Mappings, Pair, RegionState, Stack,
-};
+use nesmik_common::state::{Chunk, Config, DELAY_BYTES, MAX_REGIONS, Mappings, Pair, RegionState, Stack};
 
 use crate::thread::Thread;
 
@@ -59,7 +57,10 @@ pub static SEEDED: Array<u32> = Array::with_max_entries(1, 0);
 #[map]
 pub static UNATTENDED: Array<u32> = Array::with_max_entries(1, 0);
 #[map]
-static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(2, 0);
+pub static LOST_EVENTS: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
+/// Hits in processes that are no target.
+#[map]
+pub static FOREIGN_HITS: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 
 // Without cookies, a site is found by its address. User space sizes these two where it needs them.
 #[map]
@@ -85,8 +86,8 @@ pub fn is_on(switch: &Array<u32>) -> bool {
 }
 
 #[inline(always)]
-pub fn count(counter: Counter) {
-    if let Some(value) = COUNTERS.get_ptr_mut(counter as u32) {
+pub fn count(counter: &PerCpuArray<u64>) {
+    if let Some(value) = counter.get_ptr_mut(0) {
         // SAFETY: the value is this CPU's own.
         unsafe { *value += 1 };
     }

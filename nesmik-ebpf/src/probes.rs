@@ -4,10 +4,10 @@ use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
 use nesmik_common::record::{Kind, Topic};
 use nesmik_common::site::{Action, Role, Site};
-use nesmik_common::state::{Counter, Frame, Pair};
+use nesmik_common::state::{Frame, Pair};
 
 use crate::hold::hold;
-use crate::maps::{REGIONS, SUSPENDED, count, entry};
+use crate::maps::{LOST_EVENTS, REGIONS, SUSPENDED, count, entry};
 use crate::memory::{now, user};
 use crate::rings::{notice, step};
 use crate::sites::Hit;
@@ -111,7 +111,7 @@ fn on_runtime(Hit { site, thread, position, address, registers }: Hit) {
     if site.is(Action::Suspend) {
         if thread.stack.depth > 0 {
             if SUSPENDED.insert(key, thread.stack, 0).is_err() {
-                count(Counter::LostEvents);
+                count(&LOST_EVENTS);
             }
             thread.stack = stack::empty(thread.tid);
             step(thread, Kind::Suspend, now(), address, 0);

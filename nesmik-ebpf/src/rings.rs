@@ -4,9 +4,8 @@ use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::RingBuf;
 use nesmik_common::record::{Kind, Notice, Record, Topic};
-use nesmik_common::state::Counter;
 
-use crate::maps::{NOTICES, config, count};
+use crate::maps::{LOST_EVENTS, NOTICES, config, count};
 use crate::memory::now;
 use crate::thread::Thread;
 
@@ -22,7 +21,7 @@ macro_rules! rings {
         fn output<T>(tid: u32, data: &T) {
             let ring = tid & config!(ring_mask);
             $(if ring == $index && $name.output::<T>(data, QUIET).is_ok() { return; })*
-            count(Counter::LostEvents);
+            count(&LOST_EVENTS);
         }
     };
 }

@@ -4,9 +4,9 @@ use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
 use aya_ebpf::programs::ProbeContext;
 use nesmik_common::arch::SavedRegisters;
 use nesmik_common::site::{Role, Site};
-use nesmik_common::state::{Counter, site_key};
+use nesmik_common::state::site_key;
 
-use crate::maps::{MAPPINGS, SITES, config, count, entry};
+use crate::maps::{LOST_EVENTS, MAPPINGS, SITES, config, count, entry};
 use crate::memory::user;
 use crate::task::Task;
 use crate::thread::Thread;
@@ -63,7 +63,7 @@ fn by_address(pid: u32, role: Role, address: u64) -> Option<Site> {
     });
     let Some(key) = key else {
         // A process that slipped past its hold.
-        count(Counter::LostEvents);
+        count(&LOST_EVENTS);
         return None;
     };
     entry(&SITES, &key).copied()

@@ -2,9 +2,9 @@
 
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use nesmik_common::record::GOROUTINE;
-use nesmik_common::state::{Counter, Stack};
+use nesmik_common::state::Stack;
 
-use crate::maps::{REGIONS, SEEDED, SEEDS, THREADS, count, entry, is_on};
+use crate::maps::{FOREIGN_HITS, LOST_EVENTS, REGIONS, SEEDED, SEEDS, THREADS, count, entry, is_on};
 use crate::stack;
 use crate::task::Task;
 
@@ -27,7 +27,7 @@ impl Thread {
     pub fn create(key: u32, pid: u32, tid: u32) -> Option<&'static mut Self> {
         let thread = Self { pid, tid, stack: stack::empty(tid), high_water: 0, settled: 0 };
         if THREADS.insert(key, &thread, 0).is_err() {
-            count(Counter::LostEvents);
+            count(&LOST_EVENTS);
         }
         entry(&THREADS, &key)
     }
@@ -41,7 +41,7 @@ impl Thread {
         }
         let task = Task::current();
         let Some(pid) = task.target() else {
-            count(Counter::ForeignHits);
+            count(&FOREIGN_HITS);
             return None;
         };
         Self::create(key, pid, task.tid())

@@ -5,6 +5,7 @@
 // Shared by all stages.
 pub mod arch;
 pub mod model;
+pub mod progress;
 
 // The collector, which is privileged.
 pub mod symbols;

@@ -15,14 +15,19 @@ pub enum Target {
     /// To the address that is stored at this one.
     Slot(u64),
     /// To a computed address. `tabular` says that it is computed the way a `switch` does it.
-    Computed { tabular: bool },
+    Computed {
+        tabular: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flow {
     Next,
     Call(Target),
-    Jump { target: Target, condition: Option<u8> },
+    Jump {
+        target: Target,
+        condition: Option<u8>,
+    },
     Return,
     /// Goes on, if at all, after a time that may be long: a system call, a trap, a string loop.
     Wait,

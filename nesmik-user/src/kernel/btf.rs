@@ -11,7 +11,10 @@ pub fn offsets() -> Result<KernelOffsets> {
         .with_context(|| format!("cannot read {VMLINUX}; the kernel must be built with CONFIG_DEBUG_INFO_BTF"))?;
     let field = |structure: &str, name: &str| {
         let types = btf.resolve_types_by_name(structure).unwrap_or_default();
-        types.iter().find_map(|it| offset(&btf, it, name)).with_context(|| format!("this kernel has no {structure}.{name}"))
+        types
+            .iter()
+            .find_map(|it| offset(&btf, it, name))
+            .with_context(|| format!("this kernel has no {structure}.{name}"))
     };
     let task = |name| field("task_struct", name);
     Ok(KernelOffsets {

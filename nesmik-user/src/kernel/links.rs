@@ -1,6 +1,6 @@
 //! Keeps the kernel's probes equal to the plan.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc::{Sender, channel};
@@ -92,7 +92,14 @@ impl Links {
 
     /// Attaches whatever `scope` lacks. Returns whether it lacked anything, and adds to `refused` what the kernel
     /// would not take.
-    pub fn attach(&mut self, file: FileId, binary: &Binary, role: Role, scope: Scope, refused: &mut Vec<Site>) -> Result<bool> {
+    pub fn attach(
+        &mut self,
+        file: FileId,
+        binary: &Binary,
+        role: Role,
+        scope: Scope,
+        refused: &mut Vec<Site>,
+    ) -> Result<bool> {
         let Some(group) = self.groups.get_mut(&(file, role)) else { return Ok(false) };
         let mut lacked = false;
         let mut next = 0;
@@ -105,10 +112,14 @@ impl Links {
             match batch.attach(&self.mechanism, &self.programs[role as usize], binary, scope) {
                 Ok(()) => next += 1,
                 // One instruction must not sink the batch, so halve it until that one stands alone.
-                Err(error) if batch.links.is_empty() && error.raw_os_error().is_some_and(|it| REFUSALS.contains(&it)) => {
+                Err(error)
+                    if batch.links.is_empty() && error.raw_os_error().is_some_and(|it| REFUSALS.contains(&it)) =>
+                {
                     match group.batches.remove(next).sites.as_slice() {
                         [(_, site)] => refused.push(*site),
-                        sites => group.batches.extend(sites.chunks(sites.len().div_ceil(2)).map(|it| Batch::new(it.into()))),
+                        sites => {
+                            group.batches.extend(sites.chunks(sites.len().div_ceil(2)).map(|it| Batch::new(it.into())))
+                        }
                     }
                 }
                 // The process has ended.
@@ -126,14 +137,9 @@ impl Links {
         }
     }
 
-    /// Removes a file's probes before it returns.
-    pub fn close_now(&mut self, file: FileId) {
-        self.groups.retain(|(id, _), _| *id != file);
-    }
-
-    pub fn forget(&mut self, pids: &BTreeSet<Pid>) {
+    pub fn forget(&mut self, ended: Pid) {
         for batch in self.groups.values_mut().flat_map(|group| &mut group.batches) {
-            let gone = batch.links.extract_if(.., |scope, _| matches!(scope, Scope::Process(pid, _) if pids.contains(pid)));
+            let gone = batch.links.extract_if(.., |scope, _| matches!(scope, Scope::Process(pid, _) if *pid == ended));
             gone.for_each(|(_, link)| self.closer.close(link));
         }
     }
@@ -169,7 +175,8 @@ impl Batch {
 
     fn attach(&mut self, mechanism: &Mechanism, program: &OwnedFd, binary: &Binary, scope: Scope) -> io::Result<()> {
         let path = path_of(&binary.file);
-        let (offsets, cookies): (Vec<u64>, Vec<u64>) = self.sites.iter().map(|&(offset, site)| (offset, site.0)).unzip();
+        let (offsets, cookies): (Vec<u64>, Vec<u64>) =
+            self.sites.iter().map(|&(offset, site)| (offset, site.0)).unzip();
         let target = if let Scope::Process(pid, tid) = scope { Some((pid, tid)) } else { None };
         let link = match mechanism {
             Mechanism::Multi => multi::link(program.as_fd(), &path, &offsets, &cookies, target.map_or(0, |it| it.0.0))?,
@@ -179,6 +186,9 @@ impl Batch {
             }
         };
         self.links.insert(scope, link);
+        if scope == Scope::Everyone {
+            self.links.retain(|scope, _| *scope == Scope::Everyone);
+        }
         Ok(())
     }
 }

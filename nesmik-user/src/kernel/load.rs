@@ -7,10 +7,11 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use aya::maps::Map;
 use aya::programs::{Iter, ProgramError, RawTracePoint, UProbe};
 use aya::{Btf, Ebpf, EbpfLoader};
+use aya_log::EbpfLogger;
 use nesmik_common::record::TaskState;
 use nesmik_common::state::{Config, MAX_RINGS};
 
@@ -41,14 +42,19 @@ pub struct Options {
     pub without_uprobe_multi: bool,
 }
 
+pub fn start_logging(options: Options) {
+    let level = if options.verbose { log::LevelFilter::Debug } else { log::LevelFilter::Off };
+    env_logger::Builder::new().filter_module("nesmik", level).format_timestamp_micros().init();
+}
+
 pub use multi::is_supported as has_uprobe_multi;
 
 pub struct Kernel {
     ebpf: Ebpf,
-    btf: Btf,
     /// Of each map, by name.
     descriptors: HashMap<String, i32>,
     cookies: bool,
+    logger: Option<EbpfLogger<&'static dyn log::Log>>,
 }
 
 impl Kernel {
@@ -56,17 +62,12 @@ impl Kernel {
     pub fn new(options: Options) -> Result<Self> {
         let cookies = !options.without_uprobe_multi && multi::is_supported();
         let rings = (std::thread::available_parallelism()?.get() as u32).next_power_of_two().min(MAX_RINGS);
-        let (offsets, btf) = std::thread::scope(|scope| {
-            let offsets = scope.spawn(btf::offsets);
-            let btf = Btf::from_sys_fs();
-            (offsets.join(), btf)
-        });
         let config = Config {
             pid_namespace: std::fs::metadata("/proc/self/ns/pid")?.ino() as u32,
             ring_mask: rings - 1,
             cookies: cookies.into(),
             verbose: options.verbose.into(),
-            offsets: offsets.map_err(|_| anyhow!("reading the kernel's BTF failed"))??,
+            offsets: btf::offsets()?,
         };
         let ring_names: Vec<String> = (0..rings).map(|index| format!("RING{index}")).collect();
         let mut loader = EbpfLoader::new();
@@ -78,8 +79,9 @@ impl Kernel {
             loader.map_max_entries("MAPPINGS", 1 << 12).map_max_entries("SITES", 1 << 18);
         }
         let ebpf = loader.load(OBJECT).context("cannot create eBPF maps; `nesmik-trace doctor` may tell why")?;
-        let descriptors = ebpf.maps().map(|(name, map)| Ok((name.to_owned(), descriptor(map)?))).collect::<Result<_>>()?;
-        Ok(Self { ebpf, btf: btf?, descriptors, cookies })
+        let descriptors =
+            ebpf.maps().map(|(name, map)| Ok((name.to_owned(), descriptor(map)?))).collect::<Result<_>>()?;
+        Ok(Self { ebpf, descriptors, cookies, logger: None })
     }
 
     fn program<'a, P>(&'a mut self, name: &str) -> Result<&'a mut P>
@@ -101,9 +103,9 @@ impl Kernel {
         Holds::take(&mut self.ebpf)
     }
 
-    /// What the programs log when they are verbose.
-    pub fn logger(&mut self) -> Result<aya_log::EbpfLogger<&'static dyn log::Log>> {
-        Ok(aya_log::EbpfLogger::init(&mut self.ebpf)?)
+    /// Shows what the programs have logged.
+    pub fn flush_log(&mut self) {
+        self.logger.iter_mut().for_each(EbpfLogger::flush);
     }
 
     /// Loads the probe programs.
@@ -127,13 +129,14 @@ impl Kernel {
             explain(name, program.load())?;
             program.attach(tracepoint)?;
         }
+        self.logger = log::log_enabled!(log::Level::Debug).then(|| EbpfLogger::init(&mut self.ebpf)).transpose()?;
         Ok(())
     }
 
     pub fn tasks(&mut self) -> Result<Tasks<'_>> {
-        let Self { ebpf, btf, .. } = self;
-        let program: &mut Iter = ebpf.program_mut("tasks").context("the eBPF object has no `tasks`")?.try_into()?;
-        explain("tasks", program.load("task", btf))?;
+        let btf = Btf::from_sys_fs()?;
+        let program: &mut Iter = self.program("tasks")?;
+        explain("tasks", program.load("task", &btf))?;
         Ok(Tasks(program))
     }
 }
@@ -151,7 +154,9 @@ fn explain(name: &str, loaded: Result<(), ProgramError>) -> Result<()> {
 
 fn descriptor(map: &Map) -> Result<i32> {
     match map {
-        Map::Array(data) | Map::HashMap(data) | Map::PerCpuArray(data) | Map::RingBuf(data) => Ok(data.fd().as_fd().as_raw_fd()),
+        Map::Array(data) | Map::HashMap(data) | Map::PerCpuArray(data) | Map::RingBuf(data) => {
+            Ok(data.fd().as_fd().as_raw_fd())
+        }
         _ => bail!("the eBPF object has a map of an unexpected kind"),
     }
 }

@@ -9,7 +9,7 @@ use bytemuck::Zeroable;
 use nesmik_common::record::{Notice, Record};
 use nesmik_common::site::{Role, Site};
 use nesmik_common::state::{
-    Chunk, Counter, DELAY_BYTES, Frame, MAX_RINGS, Mapping, Mappings, Pair, RegionState, Stack, site_key,
+    Chunk, DELAY_BYTES, Frame, MAX_RINGS, Mapping, Mappings, Pair, RegionState, Stack, site_key,
 };
 
 use crate::model::{Nanos, Pid, RegionId, Tid};
@@ -31,6 +31,10 @@ fn read<T: bytemuck::Pod>(ring: &mut RingBuf<MapData>) -> Option<T> {
     bytemuck::try_pod_read_unaligned(&ring.next()?).ok()
 }
 
+fn total(counter: &PerCpuArray<MapData, u64>) -> u64 {
+    counter.get(&0, 0).map_or(0, |values| values.iter().sum())
+}
+
 /// What the planning thread uses.
 pub struct Maps {
     processes: HashMap<MapData, u32, Nanos>,
@@ -39,7 +43,7 @@ pub struct Maps {
     seeds: HashMap<MapData, u32, Raw<Stack>>,
     frames: HashMap<MapData, Raw<Pair>, Raw<Chunk>>,
     seeded: Array<MapData, u32>,
-    counters: PerCpuArray<MapData, u64>,
+    foreign_hits: PerCpuArray<MapData, u64>,
     notices: RingBuf<MapData>,
     mappings: HashMap<MapData, u32, Raw<Mappings>>,
     sites: HashMap<MapData, Raw<Pair>, u64>,
@@ -55,7 +59,7 @@ impl Maps {
             seeds: take(ebpf, "SEEDS")?,
             frames: take(ebpf, "FRAMES")?,
             seeded: take(ebpf, "SEEDED")?,
-            counters: take(ebpf, "COUNTERS")?,
+            foreign_hits: take(ebpf, "FOREIGN_HITS")?,
             notices: take(ebpf, "NOTICES")?,
             mappings: take(ebpf, "MAPPINGS")?,
             sites: take(ebpf, "SITES")?,
@@ -63,9 +67,9 @@ impl Maps {
         })
     }
 
-    /// Makes a running process a target, unless it already is one.
-    pub fn adopt(&mut self, pid: Pid) {
-        let _ = self.processes.insert(pid.0, 0, aya_obj::generated::BPF_NOEXIST.into());
+    /// Makes a running process a target, and returns whether it was none.
+    pub fn adopt(&mut self, pid: Pid) -> bool {
+        self.processes.insert(pid.0, 0, aya_obj::generated::BPF_NOEXIST.into()).is_ok()
     }
 
     pub fn disown(&mut self, pid: Pid) {
@@ -108,8 +112,9 @@ impl Maps {
         Ok(self.seeded.set(0, 1, 0)?)
     }
 
-    pub fn count(&self, counter: Counter) -> u64 {
-        self.counters.get(&(counter as u32), 0).map_or(0, |values| values.iter().sum())
+    /// Hits in processes that are no target.
+    pub fn foreign_hits(&self) -> u64 {
+        total(&self.foreign_hits)
     }
 
     pub fn next_notice(&mut self) -> Option<Notice> {
@@ -139,18 +144,26 @@ impl Maps {
 }
 
 /// The rings that carry the records.
-pub struct Rings(Vec<RingBuf<MapData>>);
+pub struct Rings {
+    rings: Vec<RingBuf<MapData>>,
+    lost: PerCpuArray<MapData, u64>,
+}
 
 impl Rings {
     pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self> {
-        (0..MAX_RINGS).map(|index| take(ebpf, &format!("RING{index}"))).collect::<Result<_>>().map(Self)
+        let rings = (0..MAX_RINGS).map(|index| take(ebpf, &format!("RING{index}"))).collect::<Result<_>>()?;
+        Ok(Self { rings, lost: take(ebpf, "LOST_EVENTS")? })
+    }
+
+    pub fn lost(&self) -> u64 {
+        total(&self.lost)
     }
 
     /// Each thread's records come in order.
     pub fn drain(&mut self, records: &mut Vec<Record>) {
         /// More than a ring holds: a quick writer must not keep us from the other rings.
         const MAX_RECORDS: usize = 1 << 19;
-        for ring in &mut self.0 {
+        for ring in &mut self.rings {
             records.extend(std::iter::from_fn(|| read::<Record>(ring)).take(MAX_RECORDS));
         }
     }

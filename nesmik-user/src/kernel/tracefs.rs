@@ -25,7 +25,9 @@ pub struct Tracefs {
 
 impl Tracefs {
     pub fn open() -> Result<Self> {
-        let mounted = |path| File::open(path).ok().filter(|_| std::fs::exists(format!("{path}/uprobe_events")).is_ok_and(|it| it));
+        let mounted = |path| {
+            File::open(path).ok().filter(|_| std::fs::exists(format!("{path}/uprobe_events")).is_ok_and(|it| it))
+        };
         // A mount that is attached nowhere goes away with us.
         let private = || -> io::Result<OwnedFd> {
             let context = fsopen("tracefs", FsOpenFlags::FSOPEN_CLOEXEC)?;
@@ -34,7 +36,8 @@ impl Tracefs {
         };
         let root = match ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"].into_iter().find_map(mounted) {
             Some(folder) => folder.into(),
-            None => private().context("this kernel needs tracefs; as root, run `mount -t tracefs none /sys/kernel/tracing`")?,
+            None => private()
+                .context("this kernel needs tracefs; as root, run `mount -t tracefs none /sys/kernel/tracing`")?,
         };
         let prefix = format!("nesmik_{}_", std::fs::metadata("/proc/self/ns/pid")?.ino());
         let tracefs = Self { root, prefix, events: AtomicU32::new(0) };
@@ -54,12 +57,15 @@ impl Tracefs {
     /// The definitions of a killed tracer outlive it, though they no longer fire.
     fn remove_orphans(&self) -> io::Result<()> {
         let definitions = io::read_to_string(self.file("uprobe_events", OFlags::RDONLY)?)?;
-        let mut names: Vec<&str> = definitions.lines().filter_map(|line| line.strip_prefix("p:")?.split(' ').next()).collect();
+        let mut names: Vec<&str> =
+            definitions.lines().filter_map(|line| line.strip_prefix("p:")?.split(' ').next()).collect();
         names.dedup();
         let mut commands = self.commands()?;
         for name in names {
             let owner = name.strip_prefix(&self.prefix).and_then(|rest| rest.split('/').next()?.parse::<u32>().ok());
-            if owner.is_some_and(|pid| pid == std::process::id() || !std::path::Path::new(&format!("/proc/{pid}")).exists()) {
+            if owner
+                .is_some_and(|pid| pid == std::process::id() || !std::path::Path::new(&format!("/proc/{pid}")).exists())
+            {
                 // Another tracer may be doing the same.
                 let _ = commands.write_all(format!("-:{name}\n").as_bytes());
             }

@@ -101,7 +101,8 @@ mod tests {
 
     #[test]
     fn wildcards_see_the_source_name_alone() {
-        let name = Name { plain: "a::f".into(), full: "a::f(Mesh)".into(), symbol: "_ZN1a1fE4Mesh".into(), any_case: false };
+        let name =
+            Name { plain: "a::f".into(), full: "a::f(Mesh)".into(), symbol: "_ZN1a1fE4Mesh".into(), any_case: false };
         for text in ["a::*", "a::f(Mesh)", "a::f(*)", "_ZN1a*"] {
             assert!(pattern(text).matches(&name), "{text}");
         }

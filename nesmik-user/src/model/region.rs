@@ -3,7 +3,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RegionId(pub u32);
 
 impl RegionId {
@@ -17,6 +17,12 @@ pub enum RegionKind {
     #[default]
     Function,
     Mpi,
+}
+
+impl RegionKind {
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
 }
 
 /// The ways to spell a function.
@@ -74,6 +80,7 @@ pub enum Doubt {
     LateProbes,
     OpenAtAttach,
     Unfinished,
+    PathUncertain,
 }
 
 impl fmt::Display for Doubt {
@@ -87,6 +94,7 @@ impl fmt::Display for Doubt {
             Self::LateProbes => "a process ran before its probes were in place",
             Self::OpenAtAttach => "a stack could not be read at the attach, so calls already open may be missing",
             Self::Unfinished => "the recording was cut short",
+            Self::PathUncertain => "the kernel saw another call path for some calls",
         })
     }
 }

@@ -50,7 +50,8 @@ pub fn instructions(binary: &Binary, extent: &Range<u64>) -> Result<Vec<Instruct
 
 impl Body {
     pub fn analyse(binary: &Binary, start: u64, freedom: Freedom) -> Result<Self> {
-        let main = binary.function_around(start).filter(|extent| extent.start == start).context("its size is unknown")?;
+        let main =
+            binary.function_around(start).filter(|extent| extent.start == start).context("its size is unknown")?;
         let mut code = instructions(binary, &main)?;
         let mut pieces = vec![main];
         let within = |pieces: &[Range<u64>], address| pieces.iter().any(|piece| piece.contains(&address));
@@ -117,9 +118,7 @@ fn cold_piece(binary: &Binary, main: &Range<u64>, from: u64, target: u64) -> Opt
     }
     let piece = binary.function_around(target)?;
     let code = instructions(binary, &piece).ok()?;
-    let jumps_back = |it: &Instruction| {
-        matches!(it.flow, Flow::Jump { target: Target::Direct(to), .. } if main.contains(&to) && to != main.start)
-    };
+    let jumps_back = |it: &Instruction| matches!(it.flow, Flow::Jump { target: Target::Direct(to), .. } if main.contains(&to) && to != main.start);
     // In a stripped file: no tail jump leaves a frame behind, or is followed by a jump into the middle of its function.
     let is_cold = name.is_some() || binary.frames().is_frameless(from) == Some(false) || code.iter().any(jumps_back);
     is_cold.then_some((piece, code))

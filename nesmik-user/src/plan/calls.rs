@@ -47,7 +47,8 @@ impl CallIndex {
                     }
                 }
             }
-            let stubs: Vec<_> = calls.keys().filter_map(|&target| Some((target, slot_of_stub(binary, target)?))).collect();
+            let stubs: Vec<_> =
+                calls.keys().filter_map(|&target| Some((target, slot_of_stub(binary, target)?))).collect();
             for (stub, slot) in stubs {
                 let addresses = calls.remove(&stub).unwrap_or_default();
                 calls.entry(slot).or_default().extend(addresses);

@@ -22,7 +22,11 @@ impl Catalog {
         self.regions.get(id.index())
     }
 
-    pub fn find(&self, name: &Name, kind: RegionKind) -> Option<RegionId> {
+    pub fn iter(&self) -> impl Iterator<Item = (RegionId, &Region)> {
+        (0..).map(RegionId).zip(&self.regions)
+    }
+
+    fn find(&self, name: &Name, kind: RegionKind) -> Option<RegionId> {
         self.by_name.get(&(kind, name.full.clone())).copied()
     }
 
@@ -32,7 +36,12 @@ impl Catalog {
             return Some(id);
         }
         let id = RegionId(u32::try_from(self.regions.len()).ok().filter(|&id| id < MAX_REGIONS)?);
-        let labels = [name.plain.clone(), name.full.clone(), format!("{}@{object}", name.full), format!("{}#{}", name.full, id.0)];
+        let labels = [
+            name.plain.clone(),
+            name.full.clone(),
+            format!("{}@{object}", name.full),
+            format!("{}#{}", name.full, id.0),
+        ];
         let label = labels.into_iter().skip(overloaded.into()).find(|label| !self.by_label.contains_key(label))?;
         self.by_label.insert(label.clone(), id);
         self.by_name.insert((kind, name.full.clone()), id);

@@ -6,9 +6,9 @@ use nesmik_common::record::{SAMPLE_PERIOD, Topic};
 use nesmik_common::site::{Role, caller_key};
 use nesmik_common::state::RegionState;
 
+use super::Planner;
 use super::objects::{Class, FileId};
 use super::placement::{AfterCall, after_call};
-use super::Planner;
 use crate::model::RegionId;
 
 /// After about this many returns, a function's `ret` is dear enough to look for its callers.

@@ -84,7 +84,9 @@ impl FilePlan {
                 // Inserted last, because an exit ends all that a site after a call would, and more.
                 for (probed, region) in bodies {
                     let entry = probed.body.entry.instruction.address;
-                    sites.extend(self.exits(binary, probed, region).into_iter().filter(|(address, _)| *address != entry));
+                    sites.extend(
+                        self.exits(binary, probed, region).into_iter().filter(|(address, _)| *address != entry),
+                    );
                 }
             }
             Role::Runtime => sites.extend(self.control_flow.iter().chain(&self.loader).copied()),
@@ -95,7 +97,8 @@ impl FilePlan {
 
     fn entry(&self, binary: &Binary, probed: &Probed, region: &RegionPlan) -> (u64, Site) {
         let Place { instruction, offset } = probed.body.entry;
-        let flags = [(probed.body.loops, Site::LOOPS), (probed.is_head, Site::HEAD), (probed.stage > 0, Site::CONTINUATION)];
+        let flags =
+            [(probed.body.loops, Site::LOOPS), (probed.is_head, Site::HEAD), (probed.stage > 0, Site::CONTINUATION)];
         let flags = flags.into_iter().filter(|(applies, _)| *applies).map(|(_, flag)| flag).sum();
         let site = Site::new(Action::Enter, probed.region.0).with_offset(offset).with(flags);
         // Two probes on one instruction fire in no certain order, so the entry does the exit's work.
@@ -116,7 +119,9 @@ impl FilePlan {
         let returns = body.returns.iter().filter(|&&address| on_returns || address == body.entry.instruction.address);
         sites.extend(returns.map(|&address| (address, Site::new(Action::Return, id.0))));
         let is_later_stage = |target| match target {
-            Target::Direct(start) => self.bodies.get(&start).is_some_and(|it| it.region == *id && it.stage > probed.stage),
+            Target::Direct(start) => {
+                self.bodies.get(&start).is_some_and(|it| it.region == *id && it.stage > probed.stage)
+            }
             _ => false,
         };
         for jump in body.tail_jumps.iter().filter(|jump| !is_later_stage(jump.target)) {

@@ -14,10 +14,12 @@ mod objects;
 mod placement;
 mod planner;
 mod select;
+mod unmatched;
 
 pub use body::Body;
 pub use catalog::Catalog;
-pub use objects::{Class, FileId, Files, Layout, Loaded, Placed};
 pub use file_plan::{Open, Sites};
+pub use objects::{Class, FileId, Files, Layout, Loaded, Placed};
 pub use planner::Planner;
-pub use select::{Chosen, Selector};
+pub use select::{Chosen, Selector, is_mpi_library};
+pub use unmatched::explain_unmatched;

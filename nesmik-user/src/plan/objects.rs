@@ -28,7 +28,10 @@ pub enum Class {
 }
 
 const CLASSES: &[(Class, &str)] = &[
-    (Class::System, "libc.so* libc-2.* ld-linux* ld-2.* ld.so* ld-musl* libpthread.* libpthread-2.* libdl.* libdl-2.* librt.* librt-2.*"),
+    (
+        Class::System,
+        "libc.so* libc-2.* ld-linux* ld-2.* ld.so* ld-musl* libpthread.* libpthread-2.* libdl.* libdl-2.* librt.* librt-2.*",
+    ),
     (
         Class::Runtime,
         "libm.so* libm-2.* libmvec.* libmvec-2.* libutil.* libutil-2.* libresolv.* libresolv-2.* libnss_* libstdc++.* libc++.* libc++abi.* \
@@ -61,6 +64,7 @@ impl Class {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileId(pub u32);
 
+#[derive(Clone)]
 pub struct Loaded {
     pub binary: Arc<Binary>,
     pub class: Class,
@@ -77,6 +81,15 @@ fn version(metadata: &Metadata) -> Version {
 impl Loaded {
     pub fn new(binary: Binary) -> Result<Self> {
         Ok(Self { class: Class::of(&binary), version: version(&binary.file.metadata()?), binary: binary.into() })
+    }
+
+    /// A file that the user has named is searched like the program's own.
+    pub fn into_application(self) -> Self {
+        Self { class: Class::Application, ..self }
+    }
+
+    pub fn is_application(&self) -> bool {
+        self.class == Class::Application
     }
 
     /// Whether the file was overwritten in place, so that what we know of its code is wrong.
@@ -114,7 +127,8 @@ impl Files {
         let mut layout = Layout { vdso: space.vdso.clone(), ..Layout::default() };
         for mapping in &space.files {
             // A program that has moved its code elsewhere keeps the start of its file mapped right below.
-            let moved = space.other_code.iter().filter(|code| mapping.offset == 0 && code.start == mapping.addresses.end);
+            let moved =
+                space.other_code.iter().filter(|code| mapping.offset == 0 && code.start == mapping.addresses.end);
             let moved = moved.cloned().next();
             let Some(file) = (mapping.is_code || moved.is_some()).then(|| self.load(space, mapping)).flatten() else {
                 continue;
@@ -136,7 +150,8 @@ impl Files {
         let Some(address) = binary.address_of(mapping.offset) else { return Vec::new() };
         let bias = mapping.addresses.start.wrapping_sub(address);
         let others = space.other_code.iter().map(|code| code.start.wrapping_sub(bias)..code.end.wrapping_sub(bias));
-        let overlaps = others.flat_map(|other| binary.code().map(move |own| own.start.max(other.start)..own.end.min(other.end)));
+        let overlaps =
+            others.flat_map(|other| binary.code().map(move |own| own.start.max(other.start)..own.end.min(other.end)));
         overlaps.filter(|overlap| !overlap.is_empty()).map(|overlap| (file, overlap)).collect()
     }
 

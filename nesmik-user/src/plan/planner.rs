@@ -87,7 +87,8 @@ impl Planner {
         }
         let mut regions = Vec::new();
         for function in chosen {
-            let Some(region) = self.intern(&function.name, function.kind, &object, overloads[&function.name.plain].len() > 1)
+            let Some(region) =
+                self.intern(&function.name, function.kind, &object, overloads[&function.name.plain].len() > 1)
             else {
                 let reason = "more functions are selected than the limit of 262,144".into();
                 self.catalog.unprobed.push(Unprobed { name: function.name.plain, object, reason });
@@ -150,7 +151,11 @@ impl Planner {
         if site.is(Action::AfterCall) {
             self.set_exits(id, Exits::OwnForGood);
         } else if [Action::Enter, Action::Return, Action::TailJump].into_iter().any(|action| site.is(action)) {
-            self.catalog.give_up(id, &self.files[file].binary.file_name(), "the kernel refuses one of its instructions");
+            self.catalog.give_up(
+                id,
+                &self.files[file].binary.file_name(),
+                "the kernel refuses one of its instructions",
+            );
         }
     }
 
@@ -184,10 +189,12 @@ impl Planner {
 /// die at the first one.
 fn will_copy_code(binary: &Binary, space: &AddressSpace) -> bool {
     const SYMBOLS: [&str; 2] = ["__bolt_hugify_self", "MapStaticCodeToLargePages"];
-    const SETTINGS: [(&str, &str); 3] = [("HUGETLB_ELFMAP", "R"), ("HUGETLB_ELFMAP", "yes"), ("LD_PRELOAD", "liblppreload")];
+    const SETTINGS: [(&str, &str); 3] =
+        [("HUGETLB_ELFMAP", "R"), ("HUGETLB_ELFMAP", "yes"), ("LD_PRELOAD", "liblppreload")];
     let is_told_to = || {
         let environment = targets::environment(space.thread);
         SETTINGS.iter().any(|(name, word)| environment.get(*name).is_some_and(|value| value.contains(word)))
     };
-    SYMBOLS.iter().any(|name| binary.find(name).is_some()) || binary.file_name() == targets::program(space.thread) && is_told_to()
+    SYMBOLS.iter().any(|name| binary.find(name).is_some())
+        || binary.file_name() == targets::program(space.thread) && is_told_to()
 }

@@ -66,7 +66,8 @@ impl Selector {
 
     /// Whether the user asks for this function. Notes which patterns have found something.
     pub fn wants(&mut self, file: &Loaded, name: &Name) -> bool {
-        let is_plumbing = STARTUP_CODE.contains(&&*name.symbol) || file.binary.is_go && name.symbol.starts_with("runtime");
+        let is_plumbing =
+            STARTUP_CODE.contains(&&*name.symbol) || file.binary.is_go && name.symbol.starts_with("runtime");
         let mut wanted = false;
         for (pattern, matched) in self.selection.include.iter().zip(&mut self.matched) {
             let as_glob = !is_plumbing && !self.literal.contains(pattern.text());
@@ -75,6 +76,11 @@ impl Selector {
             }
         }
         wanted && !self.excludes(file, name)
+    }
+
+    /// Whether some pattern matches the name, in whatever file.
+    pub fn names(&self, name: &Name) -> bool {
+        self.selection.include.iter().any(|pattern| pattern.matches(name))
     }
 
     fn excludes(&self, file: &Loaded, name: &Name) -> bool {
@@ -103,10 +109,15 @@ impl Selector {
             }
         }
         candidates.retain(|(_, name)| self.wants(file, name));
-        candidates.sort_by_key(|(symbol, name)| (symbol.kind != SymbolKind::Resolver, !symbol.is_global, name.plain.len()));
+        candidates
+            .sort_by_key(|(symbol, name)| (symbol.kind != SymbolKind::Resolver, !symbol.is_global, name.plain.len()));
         let mut unresolved = Vec::new();
         for (symbol, name) in candidates {
-            let addresses = if symbol.kind == SymbolKind::Resolver { implementations(binary, symbol) } else { vec![symbol.address] };
+            let addresses = if symbol.kind == SymbolKind::Resolver {
+                implementations(binary, symbol)
+            } else {
+                vec![symbol.address]
+            };
             if addresses.is_empty() {
                 unresolved.push((symbol, name.clone()));
             }

@@ -46,7 +46,9 @@ pub fn take(tasks: &mut Tasks, files: &Files, layouts: &HashMap<Pid, &Layout>) -
     let mut states = tasks.list()?;
     let start = |state: &TaskState| {
         let stack = ThreadStack { pid: Pid(state.pid), tid: Tid(state.tid), frames: Vec::new(), is_whole: false };
-        layouts.contains_key(&stack.pid).then_some((stack.tid, Pending { stack, attempts: 0, sampler: None, read_at: None }))
+        layouts
+            .contains_key(&stack.pid)
+            .then_some((stack.tid, Pending { stack, attempts: 0, sampler: None, read_at: None }))
     };
     let mut pending: HashMap<Tid, Pending> = states.iter().filter_map(start).collect();
     let mut stacks = Vec::new();

@@ -50,7 +50,9 @@ impl Sampler {
         attributes.__bindgen_anon_1.sample_period = PERIOD_NS;
         let event = open_event(attributes, Some(tid))?;
         // SAFETY: a new mapping, at an address of the kernel's choice.
-        let page = unsafe { mmap(null_mut(), mapped_bytes(), ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED, &event, 0) }?;
+        let page = unsafe {
+            mmap(null_mut(), mapped_bytes(), ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED, &event, 0)
+        }?;
         Ok(Self { page: NonNull::new(page.cast()).ok_or(io::ErrorKind::OutOfMemory)?, tail: 0, _event: event })
     }
 
@@ -76,7 +78,8 @@ impl Sampler {
             self.tail = end;
             self.ends()[1].store(end, Ordering::Release);
             if header as u32 == PERF_RECORD_SAMPLE
-                && let Some(([_abi, registers @ ..], [_size, stack @ .., filled])) = words.split_first_chunk::<{ Registers::COUNT + 1 }>()
+                && let Some(([_abi, registers @ ..], [_size, stack @ .., filled])) =
+                    words.split_first_chunk::<{ Registers::COUNT + 1 }>()
             {
                 let stack = bytemuck::cast_slice(stack).get(..*filled as usize)?.to_vec();
                 return Some(Sample { registers: Registers::from_sample(*registers), stack });

@@ -27,6 +27,11 @@ pub struct InlinedFunction {
     pub source: Option<Source>,
 }
 
+impl InlinedFunction {
+    /// Why one without code of its own is not measured.
+    pub const REASON: &str = "it is inlined wherever it is called";
+}
+
 #[derive(Default)]
 pub struct DebugInfo {
     /// By the address at which a function's code starts.
@@ -89,7 +94,8 @@ impl<'a> Index<'a> {
             match die.tag() {
                 dw::DW_TAG_compile_unit => {
                     let language = die.attr_value(dw::DW_AT_language);
-                    is_fortran = matches!(language, Some(AttributeValue::Language(it)) if it.to_string().contains("Fortran"));
+                    is_fortran =
+                        matches!(language, Some(AttributeValue::Language(it)) if it.to_string().contains("Fortran"));
                 }
                 dw::DW_TAG_inlined_subroutine => self.inlined.extend(origin(unit, die)),
                 dw::DW_TAG_subprogram

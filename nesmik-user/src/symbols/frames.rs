@@ -23,7 +23,10 @@ pub struct FrameInfo {
 /// The result of unwinding one frame.
 pub enum Step {
     /// `interrupted` says that the caller made no call: a signal took it.
-    Caller { registers: Registers, interrupted: bool },
+    Caller {
+        registers: Registers,
+        interrupted: bool,
+    },
     Outermost,
 }
 

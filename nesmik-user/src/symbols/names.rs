@@ -25,8 +25,22 @@ pub enum Part {
 
 /// Words with which compilers mark their clones.
 const CLONE_MARKS: &[&str] = &[
-    "cold", "part", "isra", "constprop", "lto_priv", "localalias", "clone", "llvm", "__uniq", "specialized",
-    "argprom", "resolver", "ifunc", "default", "abi0", "cfi",
+    "cold",
+    "part",
+    "isra",
+    "constprop",
+    "lto_priv",
+    "localalias",
+    "clone",
+    "llvm",
+    "__uniq",
+    "specialized",
+    "argprom",
+    "resolver",
+    "ifunc",
+    "default",
+    "abi0",
+    "cfi",
 ];
 /// What `target_clones` names its clones after.
 const PROCESSOR_MARKS: &[&str] = &["arch_", "avx", "sse", "ssse", "fma", "popcnt", "bmi"];
@@ -91,7 +105,8 @@ impl Write for Bounded {
 
 fn rust(symbol: &str) -> Option<String> {
     // Rust's older mangling is C++'s with a hash at the end.
-    let hashed = || symbol.len().checked_sub(20).and_then(|at| symbol.get(at..)).is_some_and(|it| it.starts_with("17h"));
+    let hashed =
+        || symbol.len().checked_sub(20).and_then(|at| symbol.get(at..)).is_some_and(|it| it.starts_with("17h"));
     let demangled = rustc_demangle::try_demangle(symbol).ok().filter(|_| symbol.starts_with("_R") || hashed())?;
     let mut name = Bounded(String::new());
     write!(name, "{demangled:#}").ok().map(|()| name.0)
@@ -119,7 +134,9 @@ fn fortran(symbol: &str, has_fortran: bool) -> Option<String> {
         return Some(format!("{module}::{procedure}"));
     }
     // flang: `_QMmeshFouterPinner`, with a capital before each scope.
-    if let Some(scopes) = symbol.strip_prefix("_Q").filter(|rest| rest.starts_with(['M', 'F', 'P']) && rest.contains('P')) {
+    if let Some(scopes) =
+        symbol.strip_prefix("_Q").filter(|rest| rest.starts_with(['M', 'F', 'P']) && rest.contains('P'))
+    {
         let words: Vec<&str> = scopes.split(['M', 'S', 'F', 'P']).filter(|word| !word.is_empty()).collect();
         return words.iter().all(|word| is_word(word)).then(|| words.join("::"));
     }
@@ -131,7 +148,8 @@ fn fortran(symbol: &str, has_fortran: bool) -> Option<String> {
 
 /// Whether a symbol shows that its file holds Fortran code: by a source file's name, or by a runtime's.
 pub(super) fn betrays_fortran(symbol: &str) -> bool {
-    const RUNTIMES: [&str; 6] = ["_gfortran_", "_FortranA", "for_write_seq", "for_alloc", "for_set_reentrancy", "MAIN__"];
+    const RUNTIMES: [&str; 6] =
+        ["_gfortran_", "_FortranA", "for_write_seq", "for_alloc", "for_set_reentrancy", "MAIN__"];
     const EXTENSIONS: [&str; 7] = ["f", "for", "f77", "f90", "f95", "f03", "f08"];
     RUNTIMES.iter().any(|prefix| symbol.starts_with(prefix))
         || symbol.rsplit_once('.').is_some_and(|(_, end)| EXTENSIONS.iter().any(|it| it.eq_ignore_ascii_case(end)))
@@ -148,7 +166,9 @@ pub fn may_spell(glob: &str) -> impl Fn(&str) -> bool + use<> {
     let scope = glob.split(['<', '(', '{']).next().unwrap_or_default();
     let words = scope.split(|it: char| !it.is_ascii_alphabetic()).map(str::to_ascii_lowercase);
     let word = words.filter(|word| !UNSPELT.contains(word.as_str())).max_by_key(String::len).unwrap_or_default();
-    move |symbol| word.is_empty() || symbol.as_bytes().windows(word.len()).any(|it| it.eq_ignore_ascii_case(word.as_bytes()))
+    move |symbol| {
+        word.is_empty() || symbol.as_bytes().windows(word.len()).any(|it| it.eq_ignore_ascii_case(word.as_bytes()))
+    }
 }
 
 #[cfg(test)]

@@ -38,16 +38,17 @@ pub fn is_alive(tid: Tid) -> bool {
 
 /// A thread through which the process can be read: the main one, unless that has exited.
 pub fn live_thread(pid: Pid) -> Option<Tid> {
-    let others = || open(pid.0).ok()?.tasks().ok()?.flatten().map(|task| Tid(task.tid as u32)).find(|&tid| is_alive(tid));
+    let others =
+        || open(pid.0).ok()?.tasks().ok()?.flatten().map(|task| Tid(task.tid as u32)).find(|&tid| is_alive(tid));
     is_alive(pid.main_thread()).then_some(pid.main_thread()).or_else(others)
 }
 
-/// `roots` and all that descends from them, parents first.
-pub fn family(roots: &[Pid]) -> Result<Vec<Pid>> {
+/// `roots` and all that descends from them, parents first, except `strangers` and their descendants.
+pub fn family(roots: &[Pid], strangers: &[Pid]) -> Result<Vec<Pid>> {
     let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
     for stat in procfs::process::all_processes()?.flatten().filter_map(|process| process.stat().ok()) {
         let pid = Pid(stat.pid as u32);
-        if !roots.contains(&pid) {
+        if !roots.contains(&pid) && !strangers.contains(&pid) {
             children.entry(Pid(stat.ppid as u32)).or_default().push(pid);
         }
     }
@@ -77,4 +78,10 @@ pub fn cpus(tid: Tid) -> Vec<u32> {
     use rustix::thread::{CpuSet, sched_getaffinity};
     let allowed = sched_getaffinity(rustix::process::Pid::from_raw(tid.0 as i32)).unwrap_or_default();
     (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).map(|cpu| cpu as u32).collect()
+}
+
+/// How many CPUs the node has, whichever of them we may use.
+pub fn node_cpus() -> u32 {
+    use procfs::CurrentSI;
+    procfs::KernelStats::current().map_or(0, |stats| stats.cpu_time.len() as u32)
 }

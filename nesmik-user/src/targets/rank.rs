@@ -21,7 +21,12 @@ const LAUNCHERS: &[Launcher] = &[
         world: &["PMIX_NAMESPACE"],
     },
     Launcher { rank: "PALS_RANKID", size: "PMI_SIZE", local_size: "PALS_LOCAL_SIZE", world: &["PALS_APID"] },
-    Launcher { rank: "PMI_RANK", size: "PMI_SIZE", local_size: "MPI_LOCALNRANKS", world: &["I_MPI_HYDRA_UUID", "PMI_JOBID"] },
+    Launcher {
+        rank: "PMI_RANK",
+        size: "PMI_SIZE",
+        local_size: "MPI_LOCALNRANKS",
+        world: &["I_MPI_HYDRA_UUID", "PMI_JOBID"],
+    },
     Launcher {
         rank: "SLURM_PROCID",
         size: "SLURM_STEP_NUM_TASKS",

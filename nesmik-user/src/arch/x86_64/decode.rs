@@ -53,7 +53,8 @@ pub fn calls(bytes: &[u8], address: u64) -> impl Iterator<Item = (Target, u64)> 
 
 /// The readings of `bytes`, found at `address`, as a jump table: with relative and with absolute entries.
 pub fn jump_table(bytes: &[u8], address: u64) -> [Box<dyn Iterator<Item = u64> + '_>; 2] {
-    let relative = bytes.as_chunks().0.iter().map(move |&it| address.wrapping_add_signed(i32::from_le_bytes(it).into()));
+    let relative =
+        bytes.as_chunks().0.iter().map(move |&it| address.wrapping_add_signed(i32::from_le_bytes(it).into()));
     [Box::new(relative), Box::new(bytes.as_chunks().0.iter().map(|&it| u64::from_le_bytes(it)))]
 }
 
@@ -158,6 +159,9 @@ mod tests {
             flow => panic!("{flow:?}"),
         };
         let (jno, jb, jne, jbe, js, jp, jl, jle) = (0x71, 0x72, 0x75, 0x76, 0x78, 0x7a, 0x7c, 0x7e);
-        assert_eq!((0x70..0x80).filter(|&opcode| taken(opcode)).collect::<Vec<_>>(), [jno, jb, jne, jbe, js, jp, jl, jle]);
+        assert_eq!(
+            (0x70..0x80).filter(|&opcode| taken(opcode)).collect::<Vec<_>>(),
+            [jno, jb, jne, jbe, js, jp, jl, jle]
+        );
     }
 }

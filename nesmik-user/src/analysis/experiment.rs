@@ -1,0 +1,173 @@
+//! The recordings of a run under one numbering and one clock.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ops::Range;
+
+use itertools::Itertools;
+
+use crate::control::Level;
+use crate::model::{Doubt, Nanos, Process, Region, RegionId, Unprobed};
+use crate::recording::{Clock, Node, Recording, Run, ThreadId, ThreadSummary};
+
+pub struct Host<'a> {
+    pub run: &'a Run,
+    pub(super) recording: &'a Recording,
+    /// What to add to its times.
+    pub(super) offset: Nanos,
+    pub(super) regions: Vec<RegionId>,
+    pub(super) threads: HashMap<ThreadId, usize>,
+}
+
+pub struct Member {
+    pub process: Process,
+    pub host: usize,
+    /// The main thread comes first.
+    pub threads: Range<usize>,
+}
+
+impl Member {
+    pub fn rank(&self) -> Option<u32> {
+        self.process.rank.as_ref().map(|rank| rank.rank)
+    }
+}
+
+pub struct Thread {
+    pub member: usize,
+    pub summary: ThreadSummary,
+    pub tree: Vec<Node>,
+}
+
+#[derive(Default)]
+pub struct Experiment<'a> {
+    pub hosts: Vec<Host<'a>>,
+    /// Each carries the doubts about the whole run too.
+    pub regions: Vec<Region>,
+    /// The ranks in order, then the other processes.
+    pub members: Vec<Member>,
+    pub threads: Vec<Thread>,
+    /// Since 1970.
+    pub started: Nanos,
+    pub duration: Nanos,
+    pub lost_events: u64,
+    pub doubts: BTreeSet<Doubt>,
+    pub unprobed: BTreeSet<Unprobed>,
+    /// Where the timeline stops early.
+    pub timeline_cut: Option<Nanos>,
+}
+
+impl<'a> Experiment<'a> {
+    /// The MPI worlds of a run, and `None` if it has processes outside them.
+    pub fn worlds(recordings: &[Recording]) -> Vec<Option<String>> {
+        let all = Experiment::of(recordings, |_| true);
+        all.members.iter().map(|member| Some(member.process.rank.as_ref()?.world.clone())).unique().collect()
+    }
+
+    pub fn of(recordings: &'a [Recording], includes: impl Fn(&Process) -> bool) -> Self {
+        let started = recordings.iter().map(|it| it.tables.run.started).min().unwrap_or(0);
+        let mut experiment = Self { started, ..Self::default() };
+        let mut labels = HashMap::new();
+        recordings.iter().for_each(|recording| experiment.add_host(recording, &mut labels));
+        experiment.regions.iter_mut().for_each(|region| region.doubts.extend(&experiment.doubts));
+
+        let mut found = Vec::new();
+        for (host, recording) in recordings.iter().enumerate() {
+            let threads = recording.tables.threads.iter().into_group_map_by(|(_, thread)| thread.summary.process);
+            found.extend(
+                threads.into_iter().map(|(key, threads)| (host, recording.tables.processes[&key].clone(), threads)),
+            );
+        }
+        // A child that a rank forked before the attach looks like the rank, but makes no MPI calls.
+        found.sort_by_cached_key(|(host, process, threads)| {
+            let calls = threads.iter().map(|(_, thread)| thread.summary.global[Clock::MpiCalls]).max();
+            (std::cmp::Reverse(calls), *host, process.since, process.pid)
+        });
+        let mut ranks = HashSet::new();
+        for (_, process, _) in &mut found {
+            process.rank.take_if(|rank| !ranks.insert((rank.world.clone(), rank.rank)));
+        }
+        found.retain(|(_, process, threads)| {
+            includes(process) && (process.rank.is_some() || threads.iter().any(|(_, thread)| !thread.tree.is_empty()))
+        });
+        found.sort_by_cached_key(|(host, it, _)| (it.rank.is_none(), it.rank.clone(), *host, it.since, it.pid));
+
+        for (host, process, mut threads) in found {
+            threads.sort_by_key(|&(id, thread)| {
+                (thread.summary.tid != process.pid.main_thread(), thread.summary.tid, *id)
+            });
+            let (first, member) = (experiment.threads.len(), experiment.members.len());
+            let Host { offset, regions, threads: indices, .. } = &mut experiment.hosts[host];
+            for (&id, thread) in threads {
+                let mut summary = thread.summary.clone();
+                let times = [&mut summary.begin, &mut summary.end]
+                    .into_iter()
+                    .chain(summary.finalized.as_mut().map(|it| &mut it.0));
+                times.for_each(|time| *time = time.saturating_add(*offset));
+                let tree = thread
+                    .tree
+                    .iter()
+                    .map(|node| Node { region: regions[node.region.index()], ..node.clone() })
+                    .collect();
+                indices.insert(id, experiment.threads.len());
+                experiment.threads.push(Thread { member, summary, tree });
+            }
+            experiment.members.push(Member { process, host, threads: first..experiment.threads.len() });
+        }
+        experiment
+    }
+
+    fn add_host(&mut self, recording: &'a Recording, labels: &mut HashMap<&'a str, RegionId>) {
+        let (tables, state) = (&recording.tables, &recording.tables.state);
+        let offset = tables.run.started - self.started;
+        let regions = tables.regions.iter().map(|region| {
+            let id = *labels.entry(&region.label).or_insert_with(|| {
+                self.regions.push(region.clone());
+                RegionId(self.regions.len() as u32 - 1)
+            });
+            self.regions[id.index()].doubts.extend(&region.doubts);
+            id
+        });
+        let regions = regions.collect();
+        self.hosts.push(Host { run: &tables.run, recording, offset, regions, threads: HashMap::new() });
+        self.duration = self.duration.max(state.end.saturating_add(offset));
+        self.lost_events = self.lost_events.saturating_add(state.lost_events);
+        self.doubts.extend(state.doubts.iter().chain((!state.is_finished).then_some(&Doubt::Unfinished)));
+        self.unprobed.extend(tables.unprobed.iter().cloned());
+        let cut = state.timeline_cut.map(|time| time.saturating_add(offset));
+        self.timeline_cut = self.timeline_cut.into_iter().chain(cut).min();
+    }
+
+    pub fn region(&self, id: RegionId) -> &Region {
+        &self.regions[id.index()]
+    }
+
+    pub fn member_of(&self, thread: usize) -> &Member {
+        &self.members[self.threads[thread].member]
+    }
+
+    pub fn host_name(&self, member: &Member) -> &str {
+        &self.hosts[member.host].run.host
+    }
+
+    pub fn ranks(&self) -> &[Member] {
+        &self.members[..self.members.partition_point(|member| member.rank().is_some())]
+    }
+
+    /// The size of the world, where that is more than was measured.
+    pub fn larger_world(&self) -> Option<u32> {
+        self.members.first()?.process.rank.as_ref()?.size.filter(|&size| size as usize > self.ranks().len())
+    }
+
+    pub fn program(&self) -> &str {
+        let own = self.members.first().map(|member| &*member.process.program).filter(|name| !name.is_empty());
+        own.or(self.hosts.first().map(|host| &*host.run.program)).unwrap_or_default()
+    }
+
+    /// The level outside all regions.
+    pub fn level(&self) -> Level {
+        self.hosts.first().map_or(Level::Off, |host| host.run.level)
+    }
+
+    pub fn has_timeline(&self) -> bool {
+        self.hosts.iter().all(|host| host.run.has_timeline)
+    }
+}

@@ -1,0 +1,119 @@
+//! What every run gives: `profile.json`, and the top regions on the terminal.
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use super::{Output, table};
+use crate::analysis::{Experiment, Totals};
+use crate::model::{Region, duration};
+use crate::progress::{print, warn};
+use crate::recording::Clock;
+
+const SCHEMA: u32 = 1;
+const TOP_REGIONS: usize = 20;
+const UNPROBED_NAMED: usize = 5;
+
+pub fn write(experiment: &Experiment, output: &Output) -> Result<()> {
+    show(experiment);
+    write_json(experiment, output)
+}
+
+/// The dearest first.
+fn regions<'a>(experiment: &'a Experiment) -> Vec<(&'a Region, Totals)> {
+    let regions = experiment.flat().into_iter().map(|(id, totals)| (experiment.region(id), totals));
+    regions.sorted_by_key(|(region, totals)| (Reverse(totals.exclusive), &region.label)).collect()
+}
+
+pub fn write_json(experiment: &Experiment, output: &Output) -> Result<()> {
+    let threads = experiment.threads.iter().map(|thread| {
+        let member = &experiment.members[thread.member];
+        json!({
+            "host": experiment.host_name(member),
+            "pid": member.process.pid,
+            "tid": thread.summary.tid,
+            "rank": member.rank(),
+            "program": member.process.program,
+        })
+    });
+    let regions = regions(experiment).into_iter().map(|(region, totals)| {
+        json!({
+            "name": region.label,
+            "calls": totals.calls,
+            "inclusive_ns": totals.inclusive[Clock::Wall],
+            "exclusive_ns": totals.exclusive,
+            "exact": region.doubts.is_empty(),
+            "doubts": region.doubts.iter().map(ToString::to_string).collect::<Value>(),
+            "counters": {},
+            "kind": region.kind.name(),
+            "object": region.object,
+            "file": region.source.as_ref().map(|source| &source.file),
+            "line": region.source.as_ref().map(|source| source.line),
+        })
+    });
+    let profile = json!({
+        "schema": SCHEMA,
+        "lost_events": experiment.lost_events,
+        "duration_ns": experiment.duration,
+        "doubts": experiment.doubts.iter().map(ToString::to_string).collect::<Value>(),
+        "timeline_cut_ns": experiment.timeline_cut,
+        "threads": threads.collect::<Value>(),
+        "regions": regions.collect::<Value>(),
+        "unprobed": experiment.unprobed,
+    });
+    output.json("profile.json", &profile)
+}
+
+fn show(experiment: &Experiment) {
+    let regions = regions(experiment);
+    let shown = &regions[..regions.len().min(TOP_REGIONS)];
+    let thread_time: f64 =
+        experiment.threads.iter().map(|it| it.summary.end.saturating_sub(it.summary.begin) as f64).sum();
+    let rows = shown.iter().map(|(region, totals)| {
+        vec![
+            format!("{:.1}%", 100.0 * totals.exclusive as f64 / thread_time.max(1.0)),
+            duration(totals.exclusive),
+            duration(totals.inclusive[Clock::Wall]),
+            totals.calls.to_string(),
+            table::short_name(&region.label) + if region.doubts.is_empty() { "" } else { " ~" },
+        ]
+    });
+    if shown.is_empty() {
+        print("\nNo region was measured. MPI calls are found by themselves; functions are selected with -f.");
+    } else {
+        print(format_args!("\n{}", table::render(&["Share", "Exclusive", "Inclusive", "Calls", "Region"], 4, rows)));
+    }
+    if regions.len() > shown.len() {
+        print(format_args!(" ... and {} more in profile.json", regions.len() - shown.len()));
+    }
+    for doubt in shown.iter().flat_map(|(region, _)| &region.doubts).chain(&experiment.doubts).sorted().dedup() {
+        print(format_args!(" ~ not exact: {doubt}"));
+    }
+    print("");
+    warn_of_gaps(experiment);
+}
+
+fn warn_of_gaps(experiment: &Experiment) {
+    if experiment.lost_events > 0 {
+        warn(format_args!("{} events were lost because they came faster than they were read", experiment.lost_events));
+    }
+    if let Some(time) = experiment.timeline_cut {
+        warn(format_args!(
+            "the timeline is cut at {} by --max-size or a full disk; the totals are whole",
+            duration(time)
+        ));
+    }
+    for unprobed in experiment.unprobed.iter().take(UNPROBED_NAMED) {
+        warn(format_args!(
+            "{} in {} is not measured: {}",
+            table::short_name(&unprobed.name),
+            unprobed.object,
+            unprobed.reason
+        ));
+    }
+    if let Some(more @ 1..) = experiment.unprobed.len().checked_sub(UNPROBED_NAMED) {
+        warn(format_args!("{more} more functions are not measured; profile.json names them"));
+    }
+}

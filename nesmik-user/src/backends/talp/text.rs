@@ -1,0 +1,32 @@
+//! TALP's summary for the terminal.
+
+use itertools::Itertools;
+
+use super::Row;
+use crate::backends::table::short_name;
+use crate::model::duration;
+
+const TITLE: &str = "############### Monitoring Region POP Metrics ################";
+const NO_DATA: &str = "###                        No data                        ###";
+
+pub fn summary(name: &str, Row { pop, is_exact }: &Row) -> String {
+    let line = |label: &str, value: String| format!("### {label:<42}{value}");
+    let ratio = |(label, value): (&str, f64)| line(label, format!("{value:.2}"));
+    let mut lines = vec![TITLE.to_owned(), line("Name:", short_name(name) + if *is_exact { "" } else { " ~" })];
+    if pop.shares.is_empty() {
+        return lines.into_iter().chain([NO_DATA.to_owned()]).join("\n");
+    }
+    let ratios = pop.efficiencies();
+    lines.extend([line("Elapsed Time:", duration(pop.elapsed())), ratio(("Parallel efficiency:", ratios.parallel))]);
+    if pop.sum(|share| share.mpi_calls | share.mpi) > 0 {
+        let rows = [
+            (" - MPI Parallel efficiency:", ratios.mpi_parallel),
+            ("    - Communication efficiency:", ratios.communication),
+            ("    - Load Balance:", ratios.load_balance),
+            ("       - In:", ratios.load_balance_in),
+            ("       - Out:", ratios.load_balance_out),
+        ];
+        lines.extend(rows.map(ratio));
+    }
+    lines.join("\n")
+}

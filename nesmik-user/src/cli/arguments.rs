@@ -1,0 +1,156 @@
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{StringValueParser, TypedValueParser};
+use clap::{ArgGroup, Args, Parser, Subcommand};
+
+use crate::backends::{self, Backend};
+use crate::control::Level;
+use crate::kernel;
+use crate::model::{Pattern, Selection};
+
+const EXAMPLES: &str = "Examples:
+  sudo nesmik-trace --pid 4242 --duration 30s
+  nesmik-trace -f 'Solver::*' -o run1 -- mpirun -n 4 ./app
+  nesmik-trace convert run1 -b TALP";
+
+/// Measures unmodified, even already running, MPI programs
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+#[command(arg_required_else_help = true, subcommand_value_name = "SUBCOMMAND")]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub run: Run,
+    #[command(flatten)]
+    pub options: KernelOptions,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write outputs from the recordings of earlier runs
+    Convert {
+        /// Output folders of runs
+        #[arg(required = true, value_name = "DIR")]
+        folders: Vec<PathBuf>,
+        #[command(flatten)]
+        backends: Backends,
+    },
+    /// Show the functions of a file or process, and why any cannot be probed
+    List(List),
+    /// Show where each rank of a job is, without setting a probe
+    Status {
+        /// Processes, with their descendants
+        #[arg(short, long, required = true, value_delimiter = ',')]
+        pid: Vec<u32>,
+    },
+    /// Check what this machine offers, and say how to get what it lacks
+    Doctor,
+    #[command(hide = true)]
+    Collect,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("targets").required(true))]
+pub struct Run {
+    /// Running processes to measure, with their threads and descendants
+    #[arg(short, long, value_delimiter = ',', group = "targets")]
+    pub pid: Vec<u32>,
+    #[command(flatten)]
+    pub functions: Functions,
+    /// Tool-control file
+    #[arg(short, long, value_name = "FILE", env = "NESMIK_CONFIG_FILE")]
+    pub config: Option<OsString>,
+    /// The first level, unless the control file sets one [default: the highest that the back ends use]
+    #[arg(long, env = "NESMIK_MEASUREMENT_LEVEL", ignore_case = true)]
+    pub level: Option<Level>,
+    #[command(flatten)]
+    pub backends: Backends,
+    /// Output folder [default: nesmik-<program>-<time>]
+    #[arg(short, long, value_name = "DIR")]
+    pub output: Option<PathBuf>,
+    /// Detach after this long, such as 30s or 5min
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub duration: Option<Duration>,
+    /// `off` measures every call
+    #[arg(long, value_name = "LIMIT", value_parser = ["off"], ignore_case = true)]
+    pub max_overhead: Option<String>,
+    /// Stop the timeline where the recording would outgrow this, such as 500MB
+    #[arg(long, value_name = "SIZE")]
+    pub max_size: Option<bytesize::ByteSize>,
+    /// Leave the back ends to `convert`
+    #[arg(long)]
+    pub record_only: bool,
+    /// A program to launch and measure, with its arguments
+    #[arg(last = true, group = "targets")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Functions {
+    /// Functions to measure as regions: a glob on source names, optionally with one on library names
+    #[arg(short, long, value_name = "PATTERN[@OBJECT]", value_parser = pattern())]
+    function: Vec<Pattern>,
+    /// Functions to leave out
+    #[arg(short = 'x', long, value_name = "PATTERN[@OBJECT]", value_parser = pattern())]
+    exclude: Vec<Pattern>,
+}
+
+impl From<Functions> for Selection {
+    fn from(functions: Functions) -> Self {
+        Self { include: functions.function, exclude: functions.exclude }
+    }
+}
+
+#[derive(Args)]
+pub struct Backends {
+    /// Outputs to write [default: TALP]
+    #[arg(short, long, value_name = "NAME", env = "NESMIK_BACKEND", value_delimiter = ',', value_parser = backends::find)]
+    backend: Vec<&'static Backend>,
+}
+
+impl Backends {
+    pub fn get(&self) -> Vec<&'static Backend> {
+        if self.backend.is_empty() { vec![backends::TALP] } else { self.backend.clone() }
+    }
+}
+
+#[derive(Args)]
+pub struct List {
+    /// An executable or library, unless --pid is given; then patterns, as for -f
+    #[arg(value_name = "FILE|PATTERN", required_unless_present = "pid")]
+    pub words: Vec<OsString>,
+    /// Processes, with their descendants
+    #[arg(short, long, value_delimiter = ',')]
+    pub pid: Vec<u32>,
+    #[command(flatten)]
+    pub functions: Functions,
+}
+
+#[derive(Args)]
+pub struct KernelOptions {
+    /// Log what the collector and its eBPF programs do
+    #[arg(short, long, global = true)]
+    verbose: bool,
+    /// Attach as on kernels without `uprobe_multi`
+    #[arg(long, global = true, hide = true, env = "NESMIK_WITHOUT_UPROBE_MULTI")]
+    without_uprobe_multi: bool,
+}
+
+impl From<KernelOptions> for kernel::Options {
+    fn from(KernelOptions { verbose, without_uprobe_multi }: KernelOptions) -> Self {
+        Self { verbose, without_uprobe_multi }
+    }
+}
+
+fn pattern() -> impl TypedValueParser<Value = Pattern> {
+    StringValueParser::new().map(Pattern::from)
+}
+
+/// A bare number is seconds.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let text = if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.into() };
+    humantime::parse_duration(&text).map_err(|error| format!("{error}; write it like 30s, 500ms or 2h"))
+}

@@ -1,0 +1,174 @@
+//! A measurement, from the arguments to the outputs.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use itertools::Itertools;
+use nesmik_common::record::Record;
+
+use super::launch::Launched;
+use super::user::Environment;
+use super::watch::Watch;
+use super::{Collector, Usage, arguments};
+use crate::backends::{self, Backend, Printer};
+use crate::collector::{Job, Report, Targets};
+use crate::control::{Control, Level};
+use crate::kernel::Options;
+use crate::measure::Measurement;
+use crate::model::{Pid, Selection, printable};
+use crate::progress::{say, warn};
+use crate::recording::{Run, Writer};
+use crate::targets;
+
+/// How long a command's descendants may outlive it before we explain why we are still here.
+const LINGERING: Duration = Duration::from_secs(2);
+
+struct Session {
+    collector: Collector,
+    measurement: Measurement,
+    command: Vec<OsString>,
+    environment: Environment,
+    launched: Launched,
+    duration: Option<Duration>,
+    /// `Default`, when it follows the run.
+    printer: Option<Printer>,
+    has_begun: bool,
+}
+
+pub fn run(arguments: arguments::Run, options: Options) -> Result<ExitCode> {
+    let (mut collector, (control, pids, environment)) = Collector::start(|environment| {
+        let path = arguments.config.as_ref().filter(|path| !path.is_empty());
+        let control = path.map(|path| Control::read(path.as_ref())).transpose().map_err(Usage)?.unwrap_or_default();
+        let pids: Vec<Pid> = arguments.pid.iter().map(|&id| targets::find(id)).try_collect()?;
+        Ok((control, pids, environment))
+    })?;
+
+    let mut backends = arguments.backends.get();
+    let is_live = !arguments.record_only && backends.contains(&backends::DEFAULT);
+    let level =
+        control.initial.or(arguments.level).or(backends.iter().map(|backend| backend.uses).max()).unwrap_or_default();
+    backends.retain(|backend| !(is_live && *backend == backends::DEFAULT));
+    let has_timeline =
+        level == Level::Trace || control.asks_for(Level::Trace) || backends.iter().any(|it| it.reads_timeline);
+    let program = match arguments.command.first() {
+        Some(program) => Path::new(program).file_name().unwrap_or_default().display().to_string(),
+        None => pids.iter().find_map(|&pid| targets::live_thread(pid)).map(targets::program).unwrap_or_default(),
+    };
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let output = arguments.output.unwrap_or_else(|| new_folder(&program));
+    let writer = Writer::create(&output, &host, arguments.max_size.map(|size| size.0))?;
+    let run = Run { host, program, started: 0, cpus: targets::node_cpus(), level, has_timeline };
+
+    let mut selection = Selection::from(arguments.functions);
+    selection.include.extend(control.directives.iter().map(|it| &it.region).unique_by(|it| it.text()).cloned());
+    let targets = if pids.is_empty() { Targets::Launched } else { Targets::Running(pids) };
+    let launched = Launched::default();
+    let asked = launched.handle_signals(collector.stopper());
+    let asked =
+        asked.and_then(|()| collector.ask(options, Job::Measure { targets, selection, duration: arguments.duration }));
+    let mut session = Session {
+        collector,
+        measurement: Measurement::new(writer, run, control.directives),
+        command: arguments.command,
+        environment,
+        launched,
+        duration: arguments.duration,
+        printer: is_live.then(Printer::default),
+        has_begun: false,
+    };
+    let measured = asked.and_then(|()| session.follow());
+    session.finish(measured, &output, (!arguments.record_only).then_some(&backends))
+}
+
+fn new_folder(program: &str) -> PathBuf {
+    let program = program.replace(|it: char| !it.is_alphanumeric() && !"._+-".contains(it), "_");
+    let name = format!(
+        "nesmik-{}-{}",
+        program.chars().take(48).collect::<String>(),
+        jiff::ZonedDateTime::now().strftime("%Y%m%d-%H%M%S")
+    );
+    let names = (1..).map(|number| PathBuf::from(if number == 1 { name.clone() } else { format!("{name}-{number}") }));
+    // Creating it claims it. Any other failure is explained when the recording is created.
+    let is_taken =
+        |name: &PathBuf| std::fs::create_dir(name).is_err_and(|it| it.kind() == std::io::ErrorKind::AlreadyExists);
+    names.into_iter().find(|name| !is_taken(name)).unwrap_or_default()
+}
+
+impl Session {
+    fn follow(&mut self) -> Result<()> {
+        let mut watch = Watch::new(self.duration, self.printer.is_some() || !self.command.is_empty());
+        let (mut records, mut last_alive) = (0, Some(Instant::now()));
+        while let Some(report) = self.collector.next()? {
+            match &report {
+                Report::Warning(text) => watch.aside(|| warn(text)),
+                Report::Records(bytes) => records += (bytes.len() / size_of::<Record>()) as u64,
+                Report::Reached(_) if self.has_begun => {
+                    watch.update(records, self.measurement.writer().size());
+                    if self.launched.has_ended() != Some(true) {
+                        last_alive = Some(Instant::now());
+                    } else if last_alive.take_if(|time| time.elapsed() > LINGERING).is_some() {
+                        watch.aside(|| say("the command has ended, but processes that it started go on; Ctrl-C stops measuring them"));
+                    }
+                }
+                _ => {}
+            }
+            let is_start = matches!(report, Report::Attached { .. });
+            self.measurement.add(report)?;
+            if is_start {
+                watch = Watch::new(self.duration, self.printer.is_some() || !self.command.is_empty());
+                self.begin()?;
+            }
+            self.print_events();
+        }
+        ensure!(self.measurement.tables().state.is_finished, "the collector has died; the job runs on without probes");
+        Ok(())
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        let tables = self.measurement.tables();
+        let until = match (self.duration, self.command.is_empty()) {
+            (Some(duration), _) => format!("for {}", humantime::format_duration(duration)),
+            (None, true) => "until it ends, or Ctrl-C".into(),
+            (None, false) => "from its start".into(),
+        };
+        say(format_args!("attached; measuring {} {until}", printable(&tables.run.program)));
+        self.launched.start(&self.command, &self.environment)?;
+        self.has_begun = true;
+        Ok(())
+    }
+
+    fn print_events(&mut self) {
+        let Some(printer) = self.printer.as_mut().filter(|_| !self.measurement.events().is_empty()) else { return };
+        for event in self.measurement.events() {
+            if let Some((process, tid)) = self.measurement.thread(event.thread) {
+                printer.print(event.time, process, tid, &event.step, &self.measurement.tables().regions);
+            }
+        }
+        printer.flush();
+    }
+
+    /// Writes what there is, whatever has gone wrong, and then leaves the last word to a launched command.
+    fn finish(self, measured: Result<()>, output: &Path, backends: Option<&Vec<&Backend>>) -> Result<ExitCode> {
+        drop(self.collector);
+        if !self.has_begun {
+            self.measurement.discard();
+            return measured.map(|()| ExitCode::FAILURE);
+        }
+        let (recording, recorded) = self.measurement.finish();
+        let has_regions = !recording.tables.regions.is_empty();
+        let written = backends.map_or(Ok(()), |backends| backends::write_all(&[recording], output, backends));
+        let failures: Vec<_> = [measured, recorded, written].into_iter().filter_map(Result::err).collect();
+        failures.iter().for_each(|error| say(format_args!("error: {error:#}")));
+        let next = if backends.is_some() { "results are" } else { "the recording for `nesmik-trace convert` is" };
+        say(format_args!("detached; {next} in {}", output.display()));
+        let own = if failures.is_empty() && (has_regions || !self.command.is_empty()) {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        };
+        Ok(self.launched.wait()?.filter(|&status| status != ExitCode::SUCCESS).unwrap_or(own))
+    }
+}

@@ -1,0 +1,96 @@
+//! What the front end and the collector say to each other. Both are the same binary, so there are no versions.
+
+use std::io::{Read, Write};
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::kernel::Options;
+use crate::model::{Doubt, Nanos, Pid, Process, Region, RegionId, Selection, Source, Tid, Unprobed};
+
+#[derive(Serialize, Deserialize)]
+pub struct Request {
+    pub front_end: Pid,
+    pub options: Options,
+    pub job: Job,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Job {
+    Measure { targets: Targets, selection: Selection, duration: Option<Duration> },
+    Stacks(Vec<Pid>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Targets {
+    Running(Vec<Pid>),
+    /// The next process that the front end starts.
+    Launched,
+}
+
+/// While measuring, reports come in the order of time.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    /// The collector runs, and has its privilege.
+    Hello,
+    Region(RegionId, Region),
+    Source(RegionId, Source),
+    /// About one region, or all.
+    Doubt(Option<RegionId>, Doubt),
+    Unprobed(Unprobed),
+    Process(Process),
+    Warning(String),
+    Attached {
+        time: Nanos,
+        threads: Vec<ThreadAtAttach>,
+    },
+    /// An array of `Record`.
+    Records(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// All that happened before this time has been reported.
+    Reached(Nanos),
+    /// The total so far.
+    Lost(u64),
+    Detached(Nanos),
+    Stacks(Vec<Stack>),
+    Failed(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ThreadAtAttach {
+    pub pid: Pid,
+    pub tid: Tid,
+    /// The regions that it had open, outermost first, with their positions.
+    pub open: Vec<(RegionId, u64)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Stack {
+    pub process: Process,
+    pub is_launcher: bool,
+    pub tid: Tid,
+    /// Innermost first.
+    pub calls: Vec<Call>,
+    pub is_whole: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Call {
+    pub function: Option<String>,
+    pub object: String,
+    /// Whether it is the user's code, and not a runtime's.
+    pub is_application: bool,
+    /// The MPI call that this frame is.
+    pub mpi: Option<String>,
+}
+
+pub fn send(output: &mut impl Write, message: &impl Serialize) -> Result<()> {
+    rmp_serde::encode::write(output, message)?;
+    Ok(output.flush()?)
+}
+
+/// `None` once the other side is gone.
+pub fn receive<T: DeserializeOwned>(input: impl Read) -> Option<T> {
+    rmp_serde::from_read(input).ok()
+}

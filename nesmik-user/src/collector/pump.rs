@@ -1,0 +1,94 @@
+//! Merges the rings and the other threads' reports into one stream in the order of time.
+//!
+//! Only this thread ever waits for the front end. If that stalls, the rings overflow and count what they lose.
+
+use std::collections::VecDeque;
+use std::io::Write;
+use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
+use std::time::Duration;
+
+use anyhow::Result;
+use nesmik_common::record::Record;
+
+use super::protocol::{Report, send};
+use crate::kernel::Rings;
+use crate::model::{Nanos, now};
+
+const PERIOD: Duration = Duration::from_millis(20);
+/// How long a record may take from its time stamp to its ring. A later one counts from when it arrives.
+const LAG: Nanos = 2_000_000;
+
+#[derive(Clone)]
+pub struct Outbox(Sender<(Nanos, Report)>);
+
+impl Outbox {
+    pub fn send(&self, report: Report) {
+        let time = match report {
+            Report::Attached { time, .. } | Report::Detached(time) => time,
+            _ => now(),
+        };
+        // If the pump has stopped, the session is about to.
+        let _ = self.0.send((time, report));
+    }
+}
+
+pub struct Pump {
+    rings: Rings,
+    inbox: Receiver<(Nanos, Report)>,
+    records: Vec<Record>,
+    reports: VecDeque<(Nanos, Report)>,
+    lost: u64,
+    is_detached: bool,
+}
+
+impl Pump {
+    pub fn new(rings: Rings) -> (Self, Outbox) {
+        let (sender, inbox) = channel();
+        (
+            Self { rings, inbox, records: Vec::new(), reports: VecDeque::new(), lost: 0, is_detached: false },
+            Outbox(sender),
+        )
+    }
+
+    /// Runs until every `Outbox` is dropped.
+    pub fn run(mut self, output: &mut impl Write) -> Result<()> {
+        loop {
+            let horizon = now() - LAG;
+            self.rings.drain(&mut self.records);
+            let is_last = loop {
+                match self.inbox.try_recv() {
+                    Ok(report) => self.reports.push_back(report),
+                    Err(error) => break error == TryRecvError::Disconnected,
+                }
+            };
+            if is_last {
+                self.rings.drain(&mut self.records);
+                return self.pass_on(Nanos::MAX, output);
+            }
+            self.pass_on(horizon, output)?;
+            if !self.is_detached {
+                send(output, &Report::Reached(horizon))?;
+            }
+            std::thread::park_timeout(PERIOD);
+        }
+    }
+
+    fn pass_on(&mut self, horizon: Nanos, output: &mut impl Write) -> Result<()> {
+        let lost = self.rings.lost();
+        if std::mem::replace(&mut self.lost, lost) != lost && !self.is_detached {
+            send(output, &Report::Lost(lost))?;
+        }
+        self.records.sort_by_key(|record| record.time);
+        loop {
+            let next = self.reports.pop_front_if(|(time, _)| *time <= horizon);
+            let until = next.as_ref().map_or(horizon, |(time, _)| *time);
+            let due = self.records.drain(..self.records.partition_point(|record| record.time <= until));
+            if due.len() > 0 && !self.is_detached {
+                send(output, &Report::Records(bytemuck::cast_slice(due.as_slice()).to_vec()))?;
+            }
+            let Some((_, report)) = next else { return Ok(()) };
+            self.is_detached |= matches!(report, Report::Detached(_));
+            send(output, &report)?;
+        }
+    }
+}

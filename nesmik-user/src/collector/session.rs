@@ -1,0 +1,144 @@
+//! One measurement, from the attach to the detach.
+
+use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use nesmik_common::record::Topic;
+
+use super::catcher::{Catchers, Caught};
+use super::protocol::{Job, Report, Request, Targets, ThreadAtAttach};
+use super::pump::{Outbox, Pump};
+use super::rights::Rights;
+use super::seeding;
+use super::tracker::Tracker;
+use crate::kernel::Kernel;
+use crate::model::{Doubt, Pid, now};
+use crate::targets;
+
+const TICK: Duration = Duration::from_millis(10);
+const PATROL_PERIOD: Duration = Duration::from_secs(1);
+
+pub fn run(request: &Request, rights: Rights, stop: &AtomicBool, output: &mut (impl Write + Send)) -> Result<()> {
+    let Job::Measure { targets, selection, duration } = &request.job else { return Ok(()) };
+    if let Targets::Running(roots) = targets {
+        roots.iter().try_for_each(|&pid| rights.check_target(pid))?;
+    } else {
+        rights.check_parent(request.front_end)?;
+    }
+    let mut kernel = Kernel::new(request.options)?;
+    let links = kernel.links()?;
+    kernel.follow_processes()?;
+    let (pump, outbox) = Pump::new(kernel.rings()?);
+    let tracker = Tracker::new(selection.clone(), kernel.maps()?, links, rights, outbox.clone());
+    let catchers = Catchers::start(kernel.holds()?)?;
+
+    std::thread::scope(|scope| {
+        let pump = scope.spawn(|| pump.run(output).inspect_err(|_| stop.store(true, Ordering::Relaxed)));
+        let mut session = Session { tracker, catchers, outbox, launcher: None };
+        let attached = match targets {
+            Targets::Running(roots) => session.attach(roots, request.front_end, &mut kernel),
+            Targets::Launched => {
+                session.tracker.maps.adopt(request.front_end);
+                session.launcher = Some(request.front_end);
+                Ok(Vec::new())
+            }
+        };
+        let measured = attached.and_then(|threads| {
+            session.tracker.maps.finish_seeding()?;
+            session.outbox.send(Report::Attached { time: now(), threads });
+            pump.thread().unpark();
+            let followed = session.follow(&mut kernel, duration.and_then(|it| Instant::now().checked_add(it)), stop);
+            session.outbox.send(Report::Detached(now()));
+            followed
+        });
+        session.finish(kernel);
+        pump.thread().unpark();
+        measured.and(pump.join().map_err(|_| anyhow!("passing on the events failed"))?)
+    })
+}
+
+struct Session {
+    tracker: Tracker,
+    catchers: Catchers,
+    outbox: Outbox,
+    /// The front end, which is a target until it has started the command.
+    launcher: Option<Pid>,
+}
+
+impl Session {
+    fn attach(&mut self, roots: &[Pid], front_end: Pid, kernel: &mut Kernel) -> Result<Vec<ThreadAtAttach>> {
+        let mut tasks = kernel.tasks()?;
+        let family = || targets::family(roots, &[super::own_pid(), front_end]);
+        // The files are read first, while no fork of the job can be kept waiting for that.
+        family()?.into_iter().for_each(|pid| self.tracker.survey(pid));
+        // What an adopted process starts is adopted by the kernel; what it started just before is found next time.
+        while family()?.into_iter().filter(|&pid| self.tracker.adopt(pid)).count() > 0 {}
+        self.tracker.sync()?;
+        // A library may have been loaded before the loader's probe was in.
+        self.tracker.maps.targets().collect::<Vec<_>>().into_iter().for_each(|pid| self.tracker.survey(pid));
+        self.answer(Duration::ZERO, false)?;
+        let seeded = seeding::seed(&mut self.tracker, &mut tasks)?;
+        if !seeded.is_whole {
+            self.outbox.send(Report::Doubt(None, Doubt::OpenAtAttach));
+        }
+        Ok(seeded.threads)
+    }
+
+    fn follow(&mut self, kernel: &mut Kernel, deadline: Option<Instant>, stop: &AtomicBool) -> Result<()> {
+        super::catcher::hurry();
+        let mut patrolled = Instant::now();
+        while !stop.load(Ordering::Relaxed) && self.tracker.maps.targets().next().is_some() {
+            let left = deadline.map_or(TICK, |deadline| deadline.saturating_duration_since(Instant::now()));
+            if left.is_zero() {
+                break;
+            }
+            self.answer(left.min(TICK), true)?;
+            kernel.flush_log();
+            if patrolled.elapsed() > PATROL_PERIOD {
+                self.tracker.patrol()?;
+                patrolled = Instant::now();
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the threads that are held what they wait for, and lets them go.
+    fn answer(&mut self, patience: Duration, is_measuring: bool) -> Result<()> {
+        let first = self.catchers.caught.recv_timeout(patience).ok();
+        let mut caught: Vec<Caught> = first.into_iter().chain(self.catchers.caught.try_iter()).collect();
+        caught.sort_by_key(|caught| caught.notice.time);
+        for Caught { notice, .. } in &caught {
+            if notice.topic == Topic::Fork as u8
+                && let Some(launcher) = self.launcher.take()
+            {
+                self.tracker.abandon(launcher);
+            }
+            self.tracker.notice(notice);
+        }
+        let lacked = self.tracker.sync()?;
+        for Caught { notice, .. } in caught.iter().filter(|caught| caught.stop.is_none() && is_measuring) {
+            let has_ended = targets::live_thread(Pid(notice.pid)).is_none();
+            if notice.topic != Topic::Caller as u8 && (lacked || has_ended) {
+                self.outbox.send(Report::Doubt(None, Doubt::LateProbes));
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(self, kernel: Kernel) {
+        drop(self.catchers);
+        let foreign_hits = self.tracker.maps.foreign_hits();
+        if foreign_hits > 0 {
+            self.tracker.warn(format!(
+                "other processes that use the same files hit our probes {foreign_hits} times, at about a microsecond \
+                 each; they were not recorded"
+            ));
+        }
+        std::thread::scope(|scope| {
+            scope.spawn(|| drop(kernel));
+            self.tracker.finish();
+        });
+    }
+}

@@ -1,0 +1,289 @@
+//! Keeps every target's probes in step with its code.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::mem::take;
+
+use anyhow::Result;
+use nesmik_common::record::{Notice, Topic};
+use nesmik_common::site::Role;
+
+use super::describer::Describer;
+use super::protocol::Report;
+use super::pump::Outbox;
+use super::rights::Rights;
+use crate::kernel::{Links, Maps, Scope};
+use crate::model::{Doubt, Pid, Process, RegionId, Selection, Tid};
+use crate::plan::{Class, FileId, Layout, Planner};
+use crate::targets::{self, AddressSpace};
+
+/// Up to this many processes get a link each, which spares other users of the file. Each link slows every hit.
+const MAX_PRIVATE_USERS: usize = 4;
+
+#[derive(Clone, Default)]
+pub struct Target {
+    pub process: Process,
+    pub layout: Layout,
+    /// The thread through which we see it.
+    thread: Tid,
+    /// A rank's forked child has its environment, but is no rank.
+    is_fork: bool,
+    /// How many ranks of its job will run on this node.
+    siblings: usize,
+}
+
+pub struct Tracker {
+    pub planner: Planner,
+    pub maps: Maps,
+    pub targets: BTreeMap<Pid, Target>,
+    links: Links,
+    rights: Rights,
+    outbox: Outbox,
+    describer: Describer,
+    /// Whether one link serves all processes. Decided when the file gets its first probe.
+    is_shared: HashMap<FileId, bool>,
+    /// The processes whose code has changed since the last [`Self::sync`].
+    changed: BTreeSet<Pid>,
+    /// The processes that we have said we do not measure.
+    refused: BTreeSet<Pid>,
+}
+
+impl Tracker {
+    pub fn new(selection: Selection, maps: Maps, links: Links, rights: Rights, outbox: Outbox) -> Self {
+        let (planner, describer) = (Planner::new(selection), Describer::start(outbox.clone()));
+        let (targets, is_shared, changed, refused) = Default::default();
+        Self { planner, maps, targets, links, rights, outbox, describer, is_shared, changed, refused }
+    }
+
+    /// Looks at what a process is running now.
+    pub fn survey(&mut self, pid: Pid) {
+        let Some(thread) = targets::live_thread(pid) else { return };
+        let forbidden = targets::status(thread).and_then(|status| crate::arch::forbids_probes(&status));
+        let forbidden = forbidden.or((!self.rights.may_follow(thread)).then_some("you may not ptrace it"));
+        if let Some(reason) = forbidden {
+            if targets::is_alive(thread) && self.refused.insert(pid) {
+                self.warn(format!("process {pid} ({}) is not measured: {reason}", targets::program(thread)));
+            }
+            return self.abandon(pid);
+        }
+        let Ok(space) = AddressSpace::of(thread) else { return };
+        let since = self.maps.since(pid).unwrap_or(0);
+        let known = self.planner.files.iter().count();
+        let layout = self.planner.survey(&space);
+        for (file, loaded) in self.planner.files.iter().skip(known) {
+            self.describer.describe(loaded, self.planner.bodies(file).collect(), &self.planner.selector);
+        }
+
+        let target = self.targets.entry(pid).or_default();
+        let before = target.process.clone();
+        if before.pid != pid || before.since != since {
+            let process = Process { pid, since, program: targets::program(thread), ..Process::default() };
+            let siblings = targets::local_ranks(&targets::environment(thread)).unwrap_or(0) as usize;
+            *target = Target { process, siblings, ..Target::default() };
+        }
+        let has_mpi = layout.files.iter().any(|&file| self.planner.is_mpi_library(file));
+        if has_mpi && !target.is_fork && target.process.rank.is_none() {
+            target.process.rank = Some(targets::rank(pid, &targets::environment(thread)));
+        }
+        target.process.cpus = targets::cpus(thread);
+        if target.process != before {
+            self.outbox.send(Report::Process(target.process.clone()));
+        }
+        if (&target.layout, target.thread) != (&layout, thread) {
+            (target.layout, target.thread) = (layout, thread);
+            self.changed.insert(pid);
+        }
+    }
+
+    /// Makes a surveyed or new process a target. Returns whether it was none.
+    pub fn adopt(&mut self, pid: Pid) -> bool {
+        if !self.targets.contains_key(&pid) {
+            self.survey(pid);
+        }
+        let is_new = self.targets.contains_key(&pid) && self.maps.adopt(pid);
+        // If it ended before the kernel knew it, nothing else would ever remove it.
+        if targets::live_thread(pid).is_none() {
+            self.abandon(pid);
+            return false;
+        }
+        is_new
+    }
+
+    pub fn abandon(&mut self, pid: Pid) {
+        self.maps.disown(pid);
+        self.forget(pid);
+    }
+
+    fn forget(&mut self, pid: Pid) {
+        self.targets.remove(&pid);
+        self.links.forget(pid);
+    }
+
+    /// Updates the plan. [`Self::sync`] carries it out.
+    pub fn notice(&mut self, notice: &Notice) {
+        let (pid, region) = (Pid(notice.pid), RegionId(notice.region));
+        match Topic::from_wire(notice.topic) {
+            Some(Topic::Fork) => self.forked(Pid(notice.address as u32), pid, notice),
+            Some(Topic::Exec | Topic::Load) => self.survey(pid),
+            // Unless its id is in use again already.
+            Some(Topic::ProcessExit) if self.maps.since(pid).is_none() => self.forget(pid),
+            Some(Topic::Caller) => {
+                if self.locate(pid, notice.address).is_none() {
+                    self.survey(pid);
+                }
+                self.planner.saw_caller(region, self.locate(pid, notice.address));
+                self.planner.covered_callers.push(notice.key);
+            }
+            Some(topic @ (Topic::Returned | Topic::Closed | Topic::Idle)) => self.planner.saw_sample(region, topic),
+            Some(Topic::ProcessExit) | None => {}
+        }
+    }
+
+    fn locate(&self, pid: Pid, address: u64) -> Option<(FileId, u64)> {
+        self.targets.get(&pid)?.layout.locate(&self.planner.files, address)
+    }
+
+    fn forked(&mut self, parent: Pid, pid: Pid, notice: &Notice) {
+        // Links of an earlier process with this id do not serve this one.
+        self.forget(pid);
+        let Some(since) = self.maps.since(pid) else { return };
+        match self.targets.get(&parent) {
+            // It has run a new program since.
+            _ if since > notice.time => self.survey(pid),
+            Some(parent) => {
+                let process = Process { pid, since, rank: None, ..parent.process.clone() };
+                self.outbox.send(Report::Process(process.clone()));
+                self.targets
+                    .insert(pid, Target { process, thread: pid.main_thread(), is_fork: true, ..parent.clone() });
+                self.changed.insert(pid);
+            }
+            None => {}
+        }
+    }
+
+    /// Looks after what happens without notice.
+    pub fn patrol(&mut self) -> Result<()> {
+        self.planner.bar_stale_files();
+        let lost_thread = self.targets.iter().filter(|(_, target)| !targets::is_alive(target.thread));
+        for pid in lost_thread.map(|(&pid, _)| pid).collect::<Vec<_>>() {
+            self.survey(pid);
+        }
+        if self.sync()? && self.links.hang_on_threads() {
+            self.outbox.send(Report::Doubt(None, Doubt::LateProbes));
+        }
+        Ok(())
+    }
+
+    /// Brings the kernel up to date. Returns whether any process lacked probes for regions.
+    pub fn sync(&mut self) -> Result<bool> {
+        let mut lacked = false;
+        loop {
+            // First the flags, so that no call from an unknown site slips through while the exits move.
+            for region in take(&mut self.planner.changed_regions) {
+                self.maps.set_region(region, self.planner.state(region))?;
+            }
+            while let Some(notice) = self.maps.next_notice() {
+                self.notice(&notice);
+            }
+            self.report();
+            if !self.planner.changed_regions.is_empty() {
+                continue;
+            }
+            lacked |= self.attach()?;
+            for key in take(&mut self.planner.covered_callers) {
+                if !self.maps.cover_caller(key) {
+                    self.planner.saw_caller(RegionId(nesmik_common::site::region_of_caller(key)), None);
+                }
+            }
+            if self.planner.changed_regions.is_empty() && self.planner.changed_sites.is_empty() {
+                self.report();
+                self.links.close_retired();
+                return Ok(lacked);
+            }
+        }
+    }
+
+    fn attach(&mut self) -> Result<bool> {
+        let changed_sites = take(&mut self.planner.changed_sites);
+        for &(file, role) in &changed_sites {
+            let sites = self.planner.sites(file, role);
+            self.links.plan(&mut self.maps, file, role, sites)?;
+        }
+        let changed = take(&mut self.changed);
+        let is_affected = |(pid, target): &(&Pid, &Target)| {
+            changed.contains(pid) || changed_sites.iter().any(|(file, _)| target.layout.files.contains(file))
+        };
+        let affected: Vec<Pid> = self.targets.iter().filter(is_affected).map(|(&pid, _)| pid).collect();
+        let mut lacked = false;
+        // Entries come last: whatever is entered is then seen to end.
+        for role in [Role::Runtime, Role::Leave, Role::Enter] {
+            for &pid in &affected {
+                lacked |= self.attach_process(pid, role)? && role != Role::Runtime;
+            }
+        }
+        Ok(lacked)
+    }
+
+    pub fn has_regions(&self, target: &Target) -> bool {
+        target.layout.files.iter().any(|&file| self.links.has_sites(file, Role::Enter))
+    }
+
+    fn attach_process(&mut self, pid: Pid, role: Role) -> Result<bool> {
+        let target = &self.targets[&pid];
+        let (thread, has_regions) = (target.thread, self.has_regions(target));
+        let is_probed = |file: FileId, role| {
+            self.links.has_sites(file, role) && (has_regions || role == Role::Runtime && self.planner.is_loader(file))
+        };
+        if role == Role::Runtime {
+            let has_probes =
+                |file| [Role::Enter, Role::Leave, Role::Runtime].into_iter().any(|role| is_probed(file, role));
+            self.maps.set_mappings(pid, target.layout.code.iter().filter(|placed| has_probes(placed.file)))?;
+        }
+        let files: Vec<FileId> = target.layout.files.iter().copied().filter(|&file| is_probed(file, role)).collect();
+        let mut lacked = false;
+        for file in files {
+            let scope =
+                if self.needs_shared_link(pid, file, role) { Scope::Everyone } else { Scope::Process(pid, thread) };
+            let mut refused = Vec::new();
+            lacked |= self.links.attach(file, &self.planner.files[file].binary, role, scope, &mut refused)?;
+            refused.into_iter().for_each(|site| self.planner.refused(file, site));
+        }
+        Ok(lacked)
+    }
+
+    fn needs_shared_link(&mut self, pid: Pid, file: FileId, role: Role) -> bool {
+        if self.rights.is_borrowed || role == Role::Runtime || self.planner.files[file].class == Class::System {
+            return false;
+        }
+        // The kernel finds the memory of a link's process through its main thread.
+        let is_headless = self.targets[&pid].thread != pid.main_thread() && !self.links.hang_on_threads();
+        let users = || self.targets.values().filter(|target| target.layout.files.contains(&file)).count();
+        is_headless
+            || *self
+                .is_shared
+                .entry(file)
+                .or_insert_with(|| users().max(self.targets[&pid].siblings) > MAX_PRIVATE_USERS)
+    }
+
+    fn report(&mut self) {
+        let catalog = &mut self.planner.catalog;
+        for id in take(&mut catalog.added) {
+            catalog.get(id).into_iter().for_each(|region| self.outbox.send(Report::Region(id, region.clone())));
+        }
+        take(&mut catalog.doubts).into_iter().for_each(|(id, doubt)| self.outbox.send(Report::Doubt(Some(id), doubt)));
+        catalog.unprobed.drain(..).for_each(|unprobed| self.outbox.send(Report::Unprobed(unprobed)));
+        for (path, error) in take(&mut self.planner.files.failures) {
+            self.warn(format!("nothing in {} is measured: {error:#}", path.display()));
+        }
+    }
+
+    pub fn warn(&self, text: String) {
+        self.outbox.send(Report::Warning(text));
+    }
+
+    /// Removes the probes, and then says what the debug information adds.
+    pub fn finish(self) {
+        let Self { planner, links, describer, .. } = self;
+        drop(links);
+        describer.finish(planner);
+    }
+}

@@ -1,0 +1,79 @@
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
+
+use super::chunk::{self, Kind, Place};
+use super::{EXTENSION, Entry, Event, FOLDER, Tables, timeline};
+use crate::symbols::open_regular;
+
+pub struct Recording {
+    pub tables: Tables,
+    pub(super) file: File,
+    pub(super) timeline: Vec<Place>,
+}
+
+impl Recording {
+    /// The recordings of all nodes in an output folder.
+    pub fn open_all(output: &Path) -> Result<Vec<Self>> {
+        let folder = output.join(FOLDER);
+        let advice = || format!("{} holds no recording; name the output folder of a run", output.display());
+        let paths: Vec<_> =
+            std::fs::read_dir(&folder).with_context(advice)?.map_ok(|entry| entry.path()).try_collect()?;
+        let paths = paths.into_iter().filter(|path| path.extension().is_some_and(|it| it == EXTENSION)).sorted();
+        let open =
+            |path: std::path::PathBuf| Self::open(&path).with_context(|| format!("cannot read {}", path.display()));
+        let recordings: Vec<Self> = paths.map(open).try_collect()?;
+        ensure!(!recordings.is_empty(), advice());
+        Ok(recordings)
+    }
+
+    /// Reads up to the first damage. What comes of that is marked as unfinished.
+    pub fn open(path: &Path) -> Result<Self> {
+        let mut recording = Self { tables: Tables::default(), file: open_regular(path)?, timeline: Vec::new() };
+        chunk::check_header(&recording.file)?;
+        let mut offset = chunk::HEADER_BYTES;
+        let mut pending = Vec::new();
+        while let Some((kind, place)) = chunk::locate(&recording.file, offset) {
+            if recording.add(kind, place, &mut pending).is_err() {
+                recording.tables.state.is_finished = false;
+                break;
+            }
+            offset += place.length as u64;
+        }
+        ensure!(recording.tables.run.started > 0, "it is damaged, or ends before its first checkpoint");
+        Ok(recording)
+    }
+
+    fn add(&mut self, kind: Kind, place: Place, pending: &mut Vec<Entry>) -> Result<()> {
+        let stored = chunk::read(&self.file, place)?;
+        if kind == Kind::Timeline {
+            self.timeline.push(place);
+            return Ok(());
+        }
+        let content = chunk::unpack(&stored)?;
+        let mut rest = &*content;
+        while !rest.is_empty() {
+            pending.push(rmp_serde::from_read(&mut rest)?);
+            // A checkpoint ends with the state, and counts whole or not at all.
+            if let Some(Entry::State(_)) = pending.last() {
+                pending.drain(..).try_for_each(|entry| self.tables.apply(entry))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The timeline, a chunk at a time. `on_chunk` hears of each one's size.
+    pub fn events<'a>(&'a self, on_chunk: impl Fn(u64) + 'a) -> impl Iterator<Item = Result<Event>> + 'a {
+        let read = move |&place: &Place| {
+            on_chunk(place.length as u64);
+            chunk::unpack(&chunk::read(&self.file, place)?).map(timeline::decode)
+        };
+        self.timeline.iter().map(read).flatten_ok()
+    }
+
+    pub fn timeline_bytes(&self) -> u64 {
+        self.timeline.iter().map(|place| place.length as u64).sum()
+    }
+}
