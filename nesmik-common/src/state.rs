@@ -23,6 +23,9 @@ pub struct Config {
     pub ring_mask: u32,
     pub cookies: u32,
     pub verbose: u32,
+    /// Where the threads run that answer holds.
+    pub first_catcher_cpu: u32,
+    pub last_catcher_cpu: u32,
     pub offsets: KernelOffsets,
 }
 
@@ -111,6 +114,21 @@ pub type Chunk = [Frame; CHUNK_FRAMES as usize];
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Pair(pub u64, pub u64);
+
+/// A thread in a hold.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Wait {
+    /// When it stopped spinning to let a catcher have its CPU, or 0.
+    pub yielded: u64,
+}
+
+impl Wait {
+    #[inline(always)]
+    pub fn key(notice: &crate::record::Notice) -> Pair {
+        Pair(notice.tid.into(), notice.time)
+    }
+}
 
 /// The key of a site on kernels without cookies.
 #[inline(always)]

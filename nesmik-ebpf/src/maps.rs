@@ -4,7 +4,7 @@ use aya_ebpf::Global;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
 use nesmik_common::site::Site;
-use nesmik_common::state::{Chunk, Config, DELAY_BYTES, MAX_REGIONS, Mappings, Pair, RegionState, Stack};
+use nesmik_common::state::{Chunk, Config, DELAY_BYTES, MAX_REGIONS, Mappings, Pair, RegionState, Stack, Wait};
 
 use crate::thread::Thread;
 
@@ -47,15 +47,15 @@ pub static REGIONS: Array<RegionState> = Array::with_max_entries(MAX_REGIONS, 0)
 pub static CALLERS: HashMap<u64, u8> = HashMap::with_max_entries(1 << 17, 0);
 /// The threads that are waiting to be caught.
 #[map]
-pub static WAITING: HashMap<u32, u8> = HashMap::with_max_entries(1 << 12, 0);
+pub static WAITING: HashMap<Pair, Wait> = HashMap::with_max_entries(1 << 12, 0);
 #[map]
 pub static DELAY: Array<[u8; DELAY_BYTES]> = Array::with_max_entries(1, 0);
 /// On once every seed is written.
 #[map]
 pub static SEEDED: Array<u32> = Array::with_max_entries(1, 0);
-/// On while nobody answers holds, so that threads do not wait for one.
+/// The time of the oldest hold that the collector has not answered, or 0.
 #[map]
-pub static UNATTENDED: Array<u32> = Array::with_max_entries(1, 0);
+pub static UNANSWERED: Array<u64> = Array::with_max_entries(1, 0);
 #[map]
 pub static LOST_EVENTS: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 /// Hits in processes that are no target.

@@ -8,6 +8,7 @@ use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
+use itertools::Itertools;
 use nesmik_common::record::Notice;
 use nesmik_common::state::HOLD_PATIENCE_NS;
 use nix::errno::Errno;
@@ -22,6 +23,8 @@ use crate::model::{Tid, now};
 
 /// A thread that has waited longer may be about to go on by itself, into a system call.
 const MAX_AGE: u64 = HOLD_PATIENCE_NS * 3 / 5;
+/// A thread that yielded longer ago may have had the CPU again.
+const MAX_YIELD_AGE: u64 = 1_000_000;
 /// How soon we look again at a thread that has not stopped yet.
 const RETRY: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000 };
 
@@ -61,19 +64,19 @@ pub struct Catchers {
 impl Catchers {
     pub fn start(holds: Holds) -> Result<Self> {
         let (sender, caught) = channel();
+        let cpus = holds.cpus;
         let holds = Arc::new(Mutex::new(holds));
-        // A kernel that does not preempt would leave one catcher queued behind the very thread that waits for it.
-        let cpus = crate::targets::cpus(Tid(0));
         let mut mailboxes = Vec::new();
-        for half in cpus.chunks(cpus.len().div_ceil(2).max(1)) {
+        for cpu in cpus.into_iter().dedup() {
             let (post, inbox) = channel();
             let mailbox = Mailbox(post, eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?.into());
-            let catcher = Catcher { holds: holds.clone(), mailbox: mailbox.clone(), inbox, caught: sender.clone() };
+            let catcher = Catcher { holds: holds.clone(), mailbox: mailbox.clone(), inbox, caught: sender.clone(), cpus };
             let mut allowed = CpuSet::new();
-            half.iter().for_each(|&cpu| allowed.set(cpu as usize));
+            allowed.set(cpu as usize);
             std::thread::spawn(move || {
                 let _ = sched_setaffinity(None, &allowed);
                 hurry();
+                preempt_others();
                 catcher.run()
             });
             mailboxes.push(mailbox);
@@ -84,7 +87,7 @@ impl Catchers {
 
 impl Drop for Catchers {
     fn drop(&mut self) {
-        self.holds.lock().iter_mut().for_each(|holds| holds.set_attended(false));
+        self.holds.lock().iter_mut().for_each(|holds| holds.close());
         self.mailboxes.iter().for_each(|mailbox| mailbox.post(None));
     }
 }
@@ -95,11 +98,17 @@ pub fn hurry() {
     let _ = rustix::process::setpriority_process(Some(thread), -20);
 }
 
+fn preempt_others() {
+    // SAFETY: the parameter outlives the call.
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &libc::sched_param { sched_priority: 1 }) };
+}
+
 struct Catcher {
     holds: Arc<Mutex<Holds>>,
     mailbox: Mailbox,
     inbox: Receiver<Option<Tid>>,
     caught: Sender<Caught>,
+    cpus: [u32; 2],
 }
 
 impl Catcher {
@@ -130,18 +139,25 @@ impl Catcher {
         self.holds.lock().ok()?.next_request()
     }
 
+    /// Whether the thread has not run any of its own code since the notice.
+    fn is_waiting(&self, notice: &Notice) -> bool {
+        let wait = self.holds.lock().ok().and_then(|holds| holds.wait_of(notice));
+        let is_queued_here = || crate::targets::queued_on(Tid(notice.tid)).is_some_and(|cpu| self.cpus.contains(&cpu));
+        wait.is_some_and(|wait| match wait.yielded {
+            0 => now() - notice.time < MAX_AGE,
+            time => is_queued_here() && now() - time < MAX_YIELD_AGE,
+        })
+    }
+
     fn catch(&self, notice: &Notice) -> Option<Stop> {
-        let (tid, thread) = (Tid(notice.tid), nix::unistd::Pid::from_raw(notice.tid as i32));
-        let waits = || now() - notice.time < MAX_AGE && self.holds.lock().is_ok_and(|holds| holds.is_waiting(tid));
-        // A thread that we are still releasing is ours already; so is one under a debugger, which we leave to it.
-        let is_seized = waits() && ptrace::seize(thread, ptrace::Options::empty()).is_ok();
+        let thread = nix::unistd::Pid::from_raw(notice.tid as i32);
+        // This fails for a thread under a debugger.
+        let is_seized = self.is_waiting(notice) && ptrace::seize(thread, ptrace::Options::empty()).is_ok();
         let stop = is_seized.then(|| {
             let _ = ptrace::interrupt(thread);
-            Stop(tid, self.mailbox.clone())
+            Stop(Tid(notice.tid), self.mailbox.clone())
         });
-        let mut holds = self.holds.lock().ok()?;
-        holds.end_wait(tid);
-        holds.set_attended(true);
+        self.holds.lock().ok()?.end_wait(notice);
         stop
     }
 }

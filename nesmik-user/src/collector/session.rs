@@ -118,6 +118,10 @@ impl Session {
             self.tracker.notice(notice);
         }
         let lacked = self.tracker.sync()?;
+        for Caught { notice, stop } in &caught {
+            let (topic, waited) = (Topic::from_wire(notice.topic), (now() - notice.time) / 1000);
+            log::debug!("{topic:?} in thread {}: held {}, {waited} us", notice.tid, stop.is_some());
+        }
         for Caught { notice, .. } in caught.iter().filter(|caught| caught.stop.is_none() && is_measuring) {
             let has_ended = targets::live_thread(Pid(notice.pid)).is_none();
             if notice.topic != Topic::Caller as u8 && (lacked || has_ended) {

@@ -54,6 +54,7 @@ pub struct Kernel {
     /// Of each map, by name.
     descriptors: HashMap<String, i32>,
     cookies: bool,
+    catcher_cpus: [u32; 2],
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
 }
 
@@ -62,7 +63,11 @@ impl Kernel {
     pub fn new(options: Options) -> Result<Self> {
         let cookies = !options.without_uprobe_multi && multi::is_supported();
         let rings = (std::thread::available_parallelism()?.get() as u32).next_power_of_two().min(MAX_RINGS);
+        let allowed = crate::targets::cpus(crate::model::Tid(0));
+        let catcher_cpus = [allowed.first(), allowed.last()].map(|cpu| cpu.copied().unwrap_or(0));
         let config = Config {
+            first_catcher_cpu: catcher_cpus[0],
+            last_catcher_cpu: catcher_cpus[1],
             pid_namespace: std::fs::metadata("/proc/self/ns/pid")?.ino() as u32,
             ring_mask: rings - 1,
             cookies: cookies.into(),
@@ -81,7 +86,7 @@ impl Kernel {
         let ebpf = loader.load(OBJECT).context("cannot create eBPF maps; `nesmik-trace doctor` may tell why")?;
         let descriptors =
             ebpf.maps().map(|(name, map)| Ok((name.to_owned(), descriptor(map)?))).collect::<Result<_>>()?;
-        Ok(Self { ebpf, descriptors, cookies, logger: None })
+        Ok(Self { ebpf, descriptors, cookies, catcher_cpus, logger: None })
     }
 
     fn program<'a, P>(&'a mut self, name: &str) -> Result<&'a mut P>
@@ -100,7 +105,7 @@ impl Kernel {
     }
 
     pub fn holds(&mut self) -> Result<Holds> {
-        Holds::take(&mut self.ebpf)
+        Holds::take(&mut self.ebpf, self.catcher_cpus)
     }
 
     /// Shows what the programs have logged.

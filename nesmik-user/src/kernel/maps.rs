@@ -9,7 +9,7 @@ use bytemuck::Zeroable;
 use nesmik_common::record::{Notice, Record};
 use nesmik_common::site::{Role, Site};
 use nesmik_common::state::{
-    Chunk, DELAY_BYTES, Frame, MAX_RINGS, Mapping, Mappings, Pair, RegionState, Stack, site_key,
+    Chunk, DELAY_BYTES, Frame, MAX_RINGS, Mapping, Mappings, Pair, RegionState, Stack, Wait, site_key,
 };
 
 use crate::model::{Nanos, Pid, RegionId, Tid};
@@ -172,34 +172,37 @@ impl Rings {
 /// The threads that wait to be caught.
 pub struct Holds {
     ring: RingBuf<MapData>,
-    waiting: HashMap<MapData, u32, u8>,
-    unattended: Array<MapData, u32>,
+    waiting: HashMap<MapData, Raw<Pair>, Raw<Wait>>,
+    unanswered: Array<MapData, Nanos>,
+    /// Where the programs expect the catchers.
+    pub cpus: [u32; 2],
 }
 
 impl Holds {
-    pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self> {
+    pub(super) fn take(ebpf: &mut Ebpf, cpus: [u32; 2]) -> Result<Self> {
         // The string whose copying is the delay.
         let mut delay: Array<MapData, [u8; DELAY_BYTES]> = take(ebpf, "DELAY")?;
         let text: Box<[u8; DELAY_BYTES]> = vec![1; DELAY_BYTES].try_into().ok().context("wrong size")?;
         delay.set(0, &*text, 0)?;
-        Ok(Self { ring: take(ebpf, "HOLDS")?, waiting: take(ebpf, "WAITING")?, unattended: take(ebpf, "UNATTENDED")? })
+        Ok(Self { ring: take(ebpf, "HOLDS")?, waiting: take(ebpf, "WAITING")?, unanswered: take(ebpf, "UNANSWERED")?, cpus })
     }
 
     pub fn next_request(&mut self) -> Option<Notice> {
         read(&mut self.ring)
     }
 
-    pub fn is_waiting(&self, tid: Tid) -> bool {
-        self.waiting.get(&tid.0, 0).is_ok()
+    pub fn wait_of(&self, notice: &Notice) -> Option<Wait> {
+        self.waiting.get(&Raw(Wait::key(notice)), 0).ok().map(|Raw(wait)| wait)
     }
 
-    pub fn end_wait(&mut self, tid: Tid) {
-        let _ = self.waiting.remove(&tid.0);
+    pub fn end_wait(&mut self, notice: &Notice) {
+        let _ = self.waiting.remove(&Raw(Wait::key(notice)));
+        let _ = self.unanswered.set(0, 0, 0);
     }
 
-    /// While unattended, threads do not wait.
-    pub fn set_attended(&mut self, attended: bool) {
-        let _ = self.unattended.set(0, u32::from(!attended), 0);
+    /// From here on, no thread waits.
+    pub fn close(&mut self) {
+        let _ = self.unanswered.set(0, 1, 0);
     }
 }
 

@@ -36,6 +36,12 @@ pub fn is_alive(tid: Tid) -> bool {
     open(tid.0).and_then(|thread| thread.stat()).is_ok_and(|stat| !matches!(stat.state, 'Z' | 'X'))
 }
 
+/// The CPU of a thread that is running or ready to.
+pub fn queued_on(tid: Tid) -> Option<u32> {
+    let stat = open(tid.0).and_then(|thread| thread.stat()).ok().filter(|stat| stat.state == 'R')?;
+    stat.processor.map(|cpu| cpu as u32)
+}
+
 /// A thread through which the process can be read: the main one, unless that has exited.
 pub fn live_thread(pid: Pid) -> Option<Tid> {
     let others =
