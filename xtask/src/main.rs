@@ -62,6 +62,5 @@ fn test(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo fmt --all --check").run()?;
     ebpf::check(shell)?;
     cmd!(shell, "cargo clippy --locked --all-targets -- -D warnings").run()?;
-    // Many tests hold real waits against the clock, and would disturb each other.
-    Ok(cmd!(shell, "cargo test --locked --no-fail-fast -- --test-threads 1").run()?)
+    Ok(cmd!(shell, "cargo test --locked --no-fail-fast").run()?)
 }

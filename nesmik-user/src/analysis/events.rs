@@ -23,7 +23,7 @@ impl Experiment<'_> {
         let end = self.timeline_cut.unwrap_or(self.duration);
         let streams = self.hosts.iter().map(|host| {
             host.recording.events(|bytes| bar.inc(bytes)).filter_map_ok(|mut event| {
-                if let Step::Enter(region) | Step::Leave(region) = &mut event.step {
+                if let Step::Enter(region) | Step::Resume(region) | Step::Leave(region) = &mut event.step {
                     *region = *host.regions.get(region.index())?;
                 }
                 let time = event.time.saturating_add(host.offset);
@@ -39,7 +39,7 @@ impl Experiment<'_> {
             event.time = now;
             match event.step {
                 _ if now > end => break,
-                Step::Enter(region) => stacks[event.thread].push(region),
+                Step::Enter(region) | Step::Resume(region) => stacks[event.thread].push(region),
                 Step::Leave(region) if stacks[event.thread].pop_if(|top| *top == region).is_none() => continue,
                 _ => {}
             }

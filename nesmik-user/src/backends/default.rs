@@ -23,6 +23,7 @@ impl Printer {
     pub fn print(&mut self, time: Nanos, process: &Process, tid: Tid, step: &Step, regions: &[Region]) {
         let (verb, region) = match *step {
             Step::Enter(region) => ("start", region),
+            Step::Resume(region) => ("resume", region),
             Step::Leave(region) => ("stop", region),
             _ => return,
         };

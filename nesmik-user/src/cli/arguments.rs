@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{StringValueParser, TypedValueParser};
-use clap::{ArgGroup, Args, Parser, Subcommand};
+use clap::{Arg, ArgGroup, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::backends::{self, Backend};
 use crate::control::Level;
@@ -26,6 +26,21 @@ pub struct Arguments {
     pub run: Run,
     #[command(flatten)]
     pub options: KernelOptions,
+}
+
+impl Arguments {
+    /// A variable that is set to nothing counts as not set.
+    pub fn read() -> Self {
+        fn without_empty_variables(command: clap::Command) -> clap::Command {
+            let is_empty =
+                |argument: &Arg| argument.get_env().and_then(std::env::var_os).is_some_and(|it| it.is_empty());
+            command
+                .mut_args(|it| if is_empty(&it) { it.env(None) } else { it })
+                .mut_subcommands(without_empty_variables)
+        }
+        Self::from_arg_matches(&without_empty_variables(Self::command()).get_matches())
+            .unwrap_or_else(|error| error.exit())
+    }
 }
 
 #[derive(Subcommand)]
@@ -62,7 +77,7 @@ pub struct Run {
     pub functions: Functions,
     /// Tool-control file
     #[arg(short, long, value_name = "FILE", env = "NESMIK_CONFIG_FILE")]
-    pub config: Option<OsString>,
+    pub config: Option<PathBuf>,
     /// The first level, unless the control file sets one [default: the highest that the back ends use]
     #[arg(long, env = "NESMIK_MEASUREMENT_LEVEL", ignore_case = true)]
     pub level: Option<Level>,

@@ -31,7 +31,7 @@ pub fn list(List { words, pid, functions }: List) -> Result<()> {
         lines.extend(describe(file, &mut selector, lists_all).into_iter().sorted().dedup());
     }
     let mut unmatched: Vec<String> =
-        selector.unmatched().map(|it| explain_unmatched(it, &files.iter().collect_vec())).collect();
+        selector.take_unmatched().iter().map(|it| explain_unmatched(it, &files.iter().collect_vec())).collect();
     let last = unmatched.pop_if(|_| lines.is_empty());
     unmatched.iter().for_each(warn);
     match last {

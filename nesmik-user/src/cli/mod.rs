@@ -16,7 +16,6 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use arguments::{Arguments, Backends, Command};
-use clap::Parser;
 use client::Collector;
 
 use crate::progress::say;
@@ -36,7 +35,7 @@ impl std::fmt::Display for Usage {
 impl std::error::Error for Usage {}
 
 pub fn main() -> ExitCode {
-    let Arguments { command, run, options } = Arguments::parse();
+    let Arguments { command, run, options } = Arguments::read();
     let done = |result: Result<()>| result.map(|()| ExitCode::SUCCESS);
     let outcome = match command {
         None => run::run(run, options.into()),

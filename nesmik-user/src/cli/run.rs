@@ -40,8 +40,7 @@ struct Session {
 
 pub fn run(arguments: arguments::Run, options: Options) -> Result<ExitCode> {
     let (mut collector, (control, pids, environment)) = Collector::start(|environment| {
-        let path = arguments.config.as_ref().filter(|path| !path.is_empty());
-        let control = path.map(|path| Control::read(path.as_ref())).transpose().map_err(Usage)?.unwrap_or_default();
+        let control = arguments.config.as_deref().map(Control::read).transpose().map_err(Usage)?.unwrap_or_default();
         let pids: Vec<Pid> = arguments.pid.iter().map(|&id| targets::find(id)).try_collect()?;
         Ok((control, pids, environment))
     })?;

@@ -3,6 +3,7 @@
 //! A caught thread is on its way out of the kernel, with no system call left to interrupt. The kernel ends a ptrace
 //! stop when the tracer dies, so no process can be left stopped.
 
+use std::fs::{File, TryLockError};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 use std::sync::{Arc, Mutex};
@@ -25,6 +26,10 @@ use crate::model::{Tid, now};
 const MAX_AGE: u64 = HOLD_PATIENCE_NS * 3 / 5;
 /// A thread that yielded longer ago may have had the CPU again.
 const MAX_YIELD_AGE: u64 = 1_000_000;
+/// How long we keep a thread for another tracer.
+const MAX_SHARING: u64 = 10_000_000_000;
+/// By this, tracers know each other.
+const THREAD_NAME: &str = "nesmik-catcher";
 /// How soon we look again at a thread that has not stopped yet.
 const RETRY: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000 };
 
@@ -35,17 +40,30 @@ pub struct Caught {
 }
 
 /// The thread stays stopped until this is dropped.
-pub struct Stop(Tid, Mailbox);
+pub enum Stop {
+    Seized(Tid, Mailbox),
+    /// Another tracer like us has seized it, and keeps it while we have this lock.
+    Shared {
+        _lock: File,
+    },
+}
 
 impl Drop for Stop {
     fn drop(&mut self) {
-        self.1.post(Some(self.0));
+        if let Self::Seized(tid, mailbox) = self {
+            mailbox.post(Some(*tid));
+        }
     }
+}
+
+/// A file of the thread's that only its owner and root can lock.
+fn lock_file(tid: Tid) -> Option<File> {
+    File::open(format!("/proc/{tid}/auxv")).ok()
 }
 
 /// Takes a thread to release, or `None` to quit. Only the thread that seized another can release it.
 #[derive(Clone)]
-struct Mailbox(Sender<Option<Tid>>, Arc<OwnedFd>);
+pub struct Mailbox(Sender<Option<Tid>>, Arc<OwnedFd>);
 
 impl Mailbox {
     fn post(&self, message: Option<Tid>) {
@@ -70,15 +88,16 @@ impl Catchers {
         for cpu in cpus.into_iter().dedup() {
             let (post, inbox) = channel();
             let mailbox = Mailbox(post, eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?.into());
-            let catcher = Catcher { holds: holds.clone(), mailbox: mailbox.clone(), inbox, caught: sender.clone(), cpus };
+            let catcher =
+                Catcher { holds: holds.clone(), mailbox: mailbox.clone(), inbox, caught: sender.clone(), cpus };
             let mut allowed = CpuSet::new();
             allowed.set(cpu as usize);
-            std::thread::spawn(move || {
+            std::thread::Builder::new().name(THREAD_NAME.into()).spawn(move || {
                 let _ = sched_setaffinity(None, &allowed);
                 hurry();
                 preempt_others();
                 catcher.run()
-            });
+            })?;
             mailboxes.push(mailbox);
         }
         Ok(Self { caught, holds, mailboxes })
@@ -126,12 +145,12 @@ impl Catcher {
             }
             loop {
                 match self.inbox.try_recv() {
-                    Ok(Some(tid)) => releasing.push(tid),
+                    Ok(Some(tid)) => releasing.push((tid, now())),
                     Err(TryRecvError::Empty) => break,
                     _ => return None,
                 }
             }
-            releasing.retain(|&tid| !release(tid));
+            releasing.retain(|&(tid, since)| !release(tid, since));
         }
     }
 
@@ -150,22 +169,29 @@ impl Catcher {
     }
 
     fn catch(&self, notice: &Notice) -> Option<Stop> {
-        let thread = nix::unistd::Pid::from_raw(notice.tid as i32);
-        // This fails for a thread under a debugger.
-        let is_seized = self.is_waiting(notice) && ptrace::seize(thread, ptrace::Options::empty()).is_ok();
-        let stop = is_seized.then(|| {
-            let _ = ptrace::interrupt(thread);
-            Stop(Tid(notice.tid), self.mailbox.clone())
-        });
+        let stop = self.is_waiting(notice).then(|| self.stop(Tid(notice.tid))).flatten();
         self.holds.lock().ok()?.end_wait(notice);
         stop
+    }
+
+    /// Fails for a thread under a debugger.
+    fn stop(&self, tid: Tid) -> Option<Stop> {
+        let thread = nix::unistd::Pid::from_raw(tid.0 as i32);
+        if ptrace::seize(thread, ptrace::Options::empty()).is_ok() {
+            let _ = ptrace::interrupt(thread);
+            return Some(Stop::Seized(tid, self.mailbox.clone()));
+        }
+        let lock = lock_file(tid).filter(|file| file.try_lock_shared().is_ok())?;
+        (crate::targets::tracer_name(tid)? == THREAD_NAME).then_some(Stop::Shared { _lock: lock })
     }
 }
 
 /// Returns whether the thread is off our hands. It must have stopped before it can be released.
-fn release(tid: Tid) -> bool {
+fn release(tid: Tid, since: u64) -> bool {
     let thread = nix::unistd::Pid::from_raw(tid.0 as i32);
+    let is_shared = || lock_file(tid).is_some_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)));
     match ptrace::getsiginfo(thread) {
+        Ok(_) if now() - since < MAX_SHARING && is_shared() => false,
         Ok(info) => {
             let is_our_stop = info.si_code >> 8 == libc::PTRACE_EVENT_STOP;
             ptrace::detach(thread, Signal::try_from(info.si_signo).ok().filter(|_| !is_our_stop)).is_ok()

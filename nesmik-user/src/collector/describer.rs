@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 use super::protocol::Report;
 use super::pump::Outbox;
 use crate::model::{Doubt, RegionId, RegionKind, Unprobed};
-use crate::plan::{Loaded, Planner, Selector, explain_unmatched};
+use crate::plan::{Loaded, Planner, Selector};
 use crate::symbols::{DebugInfo, InlinedFunction};
 
 struct Task {
@@ -70,10 +70,7 @@ impl Describer {
                 }
             }
         }
-        let files: Vec<&Loaded> = planner.files.iter().map(|(_, file)| file).collect();
-        for pattern in planner.selector.unmatched() {
-            self.outbox.send(Report::Warning(explain_unmatched(pattern, &files)));
-        }
+        planner.explain_unmatched().into_iter().for_each(|text| self.outbox.send(Report::Warning(text)));
     }
 }
 

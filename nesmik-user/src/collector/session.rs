@@ -75,6 +75,7 @@ impl Session {
         family()?.into_iter().for_each(|pid| self.tracker.survey(pid));
         // What an adopted process starts is adopted by the kernel; what it started just before is found next time.
         while family()?.into_iter().filter(|&pid| self.tracker.adopt(pid)).count() > 0 {}
+        self.tracker.planner.explain_unmatched().into_iter().for_each(|text| self.tracker.warn(text));
         self.tracker.sync()?;
         // A library may have been loaded before the loader's probe was in.
         self.tracker.maps.targets().collect::<Vec<_>>().into_iter().for_each(|pid| self.tracker.survey(pid));

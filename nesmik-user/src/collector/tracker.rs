@@ -69,6 +69,7 @@ impl Tracker {
         let since = self.maps.since(pid).unwrap_or(0);
         let known = self.planner.files.iter().count();
         let layout = self.planner.survey(&space);
+        self.report();
         for (file, loaded) in self.planner.files.iter().skip(known) {
             self.describer.describe(loaded, self.planner.bodies(file).collect(), &self.planner.selector);
         }

@@ -184,7 +184,12 @@ impl Holds {
         let mut delay: Array<MapData, [u8; DELAY_BYTES]> = take(ebpf, "DELAY")?;
         let text: Box<[u8; DELAY_BYTES]> = vec![1; DELAY_BYTES].try_into().ok().context("wrong size")?;
         delay.set(0, &*text, 0)?;
-        Ok(Self { ring: take(ebpf, "HOLDS")?, waiting: take(ebpf, "WAITING")?, unanswered: take(ebpf, "UNANSWERED")?, cpus })
+        Ok(Self {
+            ring: take(ebpf, "HOLDS")?,
+            waiting: take(ebpf, "WAITING")?,
+            unanswered: take(ebpf, "UNANSWERED")?,
+            cpus,
+        })
     }
 
     pub fn next_request(&mut self) -> Option<Notice> {

@@ -135,7 +135,7 @@ impl Thread {
         let is_recursive = visits.open > 0;
         visits.open += u32::from(is_measured);
         let is_new = is_measured && !std::mem::replace(&mut call.is_counted, true);
-        let step = Step::Enter(call.region);
+        let step = if is_new { Step::Enter(call.region) } else { Step::Resume(call.region) };
         self.frames.push(Frame {
             hash: hash::extend(self.hash(), region.name_hash),
             owner: if is_measured { Some(node) } else { outer.and_then(|outer| outer.owner) },

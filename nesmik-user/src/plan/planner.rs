@@ -123,6 +123,12 @@ impl Planner {
         Some(id)
     }
 
+    /// About each pattern that has found nothing, once.
+    pub fn explain_unmatched(&mut self) -> Vec<String> {
+        let files: Vec<_> = self.files.iter().map(|(_, file)| file).collect();
+        self.selector.take_unmatched().iter().map(|pattern| super::explain_unmatched(pattern, &files)).collect()
+    }
+
     pub fn sites(&self, file: FileId, role: Role) -> Sites {
         self.plans[file.0 as usize].sites(&self.files[file].binary, role, &self.regions)
     }

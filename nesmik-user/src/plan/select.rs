@@ -50,8 +50,10 @@ impl Selector {
         Self { matched: vec![false; selection.include.len()], selection, literal: HashSet::new() }
     }
 
-    pub fn unmatched(&self) -> impl Iterator<Item = &Pattern> {
-        self.selection.include.iter().zip(&self.matched).filter(|(_, matched)| !**matched).map(|(pattern, _)| pattern)
+    /// The patterns that have found nothing, and have not been taken before.
+    pub fn take_unmatched(&mut self) -> Vec<Pattern> {
+        let patterns = self.selection.include.iter().zip(&mut self.matched);
+        patterns.filter_map(|(pattern, matched)| (!std::mem::replace(matched, true)).then(|| pattern.clone())).collect()
     }
 
     /// Whether the pattern looks into this file at all.

@@ -13,6 +13,8 @@ pub enum Step {
     Leave(RegionId),
     /// The level in force changes. A thread begins at the run's.
     Level(Level),
+    /// As `Enter`, for a call that was counted before: its fiber has its turn again, or a forked child goes on in it.
+    Resume(RegionId),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -20,8 +20,7 @@ pub fn find(id: u32) -> Result<Pid> {
     let status = status(Tid(id)).with_context(|| {
         format!("there is no process {id}; `pgrep -a mpirun` or `ps -e` shows the ids of what is running")
     })?;
-    let tgid = status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok());
-    let pid = Pid(tgid.unwrap_or(id));
+    let pid = Pid(status_number(&status, "Tgid:").unwrap_or(id));
     if live_thread(pid).is_none() {
         bail!("process {id} has already ended");
     }
@@ -40,6 +39,15 @@ pub fn is_alive(tid: Tid) -> bool {
 pub fn queued_on(tid: Tid) -> Option<u32> {
     let stat = open(tid.0).and_then(|thread| thread.stat()).ok().filter(|stat| stat.state == 'R')?;
     stat.processor.map(|cpu| cpu as u32)
+}
+
+/// The name of the thread that ptraces this one.
+pub fn tracer_name(tid: Tid) -> Option<String> {
+    Some(open(status_number(&status(tid)?, "TracerPid:")?).and_then(|tracer| tracer.stat()).ok()?.comm)
+}
+
+fn status_number(status: &str, label: &str) -> Option<u32> {
+    status.lines().find_map(|line| line.strip_prefix(label)?.trim().parse().ok())
 }
 
 /// A thread through which the process can be read: the main one, unless that has exited.

@@ -1,0 +1,17 @@
+//! The tool as users run it, on real programs and the real kernel. These tests need root.
+
+mod harness;
+
+mod attach;
+mod control;
+mod damage;
+mod errors;
+mod failure;
+mod finding;
+mod flow;
+mod graphs;
+mod install;
+mod mpi;
+mod old_kernel;
+mod privilege;
+mod symbols;
