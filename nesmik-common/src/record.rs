@@ -8,6 +8,8 @@ wire_enum! {
         Enter,
         /// Frames at or below `position` have returned.
         Leave,
+        /// As `Leave`, of a call and of its caller.
+        LeaveBoth,
         /// As `Leave`, but the call goes on unseen.
         LeaveEarly,
         /// Frames at or below `position` were left by an exception or a long jump.
@@ -33,7 +35,7 @@ pub struct Record {
     /// `CLOCK_MONOTONIC`, in nanoseconds.
     pub time: u64,
     pub position: u64,
-    /// The hash of the call path after this step.
+    /// The hash of the call path after this step, or 0 while the start of the path is unknown.
     pub hash: u64,
     pub pid: u32,
     /// A goroutine has an id of its own, with [`GOROUTINE`] set.
@@ -54,6 +56,8 @@ wire_enum! {
         /// `region` was called from `address`, a call site not seen before.
         Caller,
         ProcessExit,
+        /// The main thread has left a process that goes on.
+        MainThreadExit,
         /// A sample of the hits on `ret` instructions.
         Returned,
         /// A sample of the hits after call sites that ended a frame.

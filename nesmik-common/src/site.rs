@@ -61,6 +61,11 @@ impl Site {
     pub const GO: u64 = 1 << 33;
     /// The call goes on after this exit, out of our sight.
     pub const EARLY: u64 = 1 << 34;
+    /// This exit is also the site after a call that the function has made.
+    pub const AFTER_CALL: u64 = 1 << 35;
+
+    /// Does nothing.
+    pub const INERT: Self = Self(u64::MAX);
 
     pub const MAX_OFFSET: i32 = (1 << 23) - 1;
 

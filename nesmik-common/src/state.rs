@@ -10,7 +10,7 @@ pub const MAX_RINGS: u32 = 8;
 /// Probed files per process, on kernels without cookies.
 pub const MAX_MAPPINGS: usize = 64;
 /// How long a thread waits to be caught before it goes on by itself.
-pub const HOLD_PATIENCE_NS: u64 = 250_000_000;
+pub const HOLD_PATIENCE_NS: u64 = 50_000_000;
 pub const DELAY_BYTES: usize = 1 << 20;
 
 /// Constants that user space fills in before loading.
@@ -43,6 +43,7 @@ pub struct KernelOffsets {
     pub task_nivcsw: u32,
     pub task_sas_ss_sp: u32,
     pub signal_live: u32,
+    pub signal_flags: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub pid_namespace_inum: u32,
@@ -105,6 +106,9 @@ pub struct Stack {
     pub depth: u32,
     /// How many chunks exist.
     pub chunks: u32,
+    /// The upper bound of a search for the depth.
+    pub most: u32,
+    pub padding: u32,
     pub top: Frame,
 }
 

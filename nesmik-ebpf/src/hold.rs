@@ -15,7 +15,7 @@ use crate::maps::{DELAY, HOLDS, LOST_EVENTS, UNANSWERED, WAITING, config, count,
 use crate::memory::now;
 
 /// Older kernels have no `bpf_loop`, so the wait is a few rounds of a slow helper.
-const ROUNDS: usize = 640;
+const ROUNDS: usize = 128;
 /// Early rounds are short, because the collector usually answers within microseconds.
 const DELAY_STEP: usize = DELAY_BYTES / 64;
 const YIELD_AFTER_NS: u64 = 2_000_000;

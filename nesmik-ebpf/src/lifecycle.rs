@@ -95,6 +95,8 @@ fn on_exit(context: RawTracePointContext) -> u32 {
         let _ = MAPPINGS.remove(pid);
         write(&record(Kind::ProcessExit, now(), pid, tid));
         notify(&notice(Topic::ProcessExit, pid, tid));
+    } else if tid == pid && !task.process_is_ending() {
+        notify(&notice(Topic::MainThreadExit, pid, tid));
     }
     0
 }

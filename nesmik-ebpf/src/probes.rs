@@ -83,7 +83,11 @@ fn on_leave(hit: Hit) {
     if thread.settled == 0 {
         thread.settle(position);
     }
-    let kind = if site.has(Site::EARLY) { Kind::LeaveEarly } else { Kind::Leave };
+    let kind = match (site.has(Site::EARLY), site.has(Site::AFTER_CALL)) {
+        (true, _) => Kind::LeaveEarly,
+        (_, true) => Kind::LeaveBoth,
+        _ => Kind::Leave,
+    };
     let ended = end_frames(thread, kind, time, position);
     if !site.is(Action::TailJump) {
         let topic = match (after_call, ended) {

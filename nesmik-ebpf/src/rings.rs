@@ -39,7 +39,8 @@ pub fn record(kind: Kind, time: u64, pid: u32, tid: u32) -> Record {
 
 #[inline(always)]
 pub fn step(thread: &Thread, kind: Kind, time: u64, position: u64, region: u32) {
-    write(&Record { position, region, hash: thread.stack.top.hash, ..record(kind, time, thread.pid, thread.tid) });
+    let hash = if thread.settled == 0 { 0 } else { thread.stack.top.hash };
+    write(&Record { position, region, hash, ..record(kind, time, thread.pid, thread.tid) });
 }
 
 #[inline(always)]

@@ -36,6 +36,9 @@ impl<'a> Hit<'a> {
         } else {
             by_address(thread.pid, role, registers.ip)?
         };
+        if site == Site::INERT {
+            return None;
+        }
         let address = registers.sp.wrapping_add_signed(site.offset());
         let mut position = Task::current().position(address);
         if site.has(Site::GO)

@@ -10,19 +10,13 @@ static EMPTY_CHUNK: Chunk = [Frame::ROOT; CHUNK_FRAMES as usize];
 
 #[inline(always)]
 pub fn empty(tid: u32) -> Stack {
-    Stack { id: now() ^ u64::from(tid) << 42, depth: 0, chunks: 0, top: Frame::ROOT }
+    Stack { id: now() ^ u64::from(tid) << 42, depth: 0, chunks: 0, most: 0, padding: 0, top: Frame::ROOT }
 }
 
 #[inline(always)]
 fn spilled(stack: &Stack, index: u32) -> Option<&'static mut Frame> {
     let chunk = entry(&FRAMES, &Pair(stack.id, u64::from(index / CHUNK_FRAMES)))?;
     Some(&mut chunk[(index % CHUNK_FRAMES) as usize])
-}
-
-/// The frame at `index`, counted from the outside.
-#[inline(always)]
-pub fn frame(stack: &Stack, index: u32) -> Option<Frame> {
-    if index + 1 == stack.depth { Some(stack.top) } else { spilled(stack, index).copied() }
 }
 
 /// Returns whether there was room.
@@ -52,21 +46,22 @@ pub fn pop_through(stack: &mut Stack, position: u64) -> bool {
     if stack.top.position > position || stack.depth == 0 {
         return false;
     }
-    // Positions fall with depth, so bisect for the new depth, which lies in `stack.depth..=most`. The first guess is
+    // Positions fall with depth, so bisect for the new depth, which lies in `depth..=most`. The first guess is
     // the usual case: one frame has ended. The bounds live in the map, where the verifier does not follow them.
-    let mut most = stack.depth - 1;
-    let mut guess = most;
+    stack.most = stack.depth - 1;
+    let mut guess = stack.most;
     stack.depth = 0;
     stack.top = Frame::ROOT;
     for _ in 0..=MAX_DEPTH.ilog2() + 1 {
-        if core::hint::black_box(&*stack).depth >= most {
+        if guess == stack.depth {
             break;
         }
         match spilled(stack, guess - 1) {
             Some(frame) if frame.position > position => (stack.depth, stack.top) = (guess, *frame),
-            _ => most = guess - 1,
+            _ => stack.most = guess - 1,
         }
-        guess = (core::hint::black_box(&*stack).depth + most).div_ceil(2);
+        let Stack { depth, most, .. } = *core::hint::black_box(&*stack);
+        guess = depth.wrapping_add(most).wrapping_add(1) >> 1;
     }
     true
 }

@@ -62,6 +62,14 @@ impl Task {
         kernel::<u32>(kernel(self.0, config!(offsets.task_signal)), config!(offsets.signal_live)) == 0
     }
 
+    /// Whether the process has been told to exit as a whole.
+    #[inline(always)]
+    pub fn process_is_ending(self) -> bool {
+        const SIGNAL_GROUP_EXIT: u32 = 4;
+        kernel::<u32>(kernel(self.0, config!(offsets.task_signal)), config!(offsets.signal_flags)) & SIGNAL_GROUP_EXIT
+            != 0
+    }
+
     /// Turns an address on the signal stack into its offset there. That lies below every real address, so a handler's
     /// frames nest within the interrupted ones wherever its stack is.
     #[inline(always)]

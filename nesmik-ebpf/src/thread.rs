@@ -4,12 +4,9 @@ use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use nesmik_common::record::GOROUTINE;
 use nesmik_common::state::Stack;
 
-use crate::maps::{FOREIGN_HITS, LOST_EVENTS, REGIONS, SEEDED, SEEDS, THREADS, count, entry, is_on};
+use crate::maps::{FOREIGN_HITS, LOST_EVENTS, SEEDED, SEEDS, THREADS, count, entry, is_on};
 use crate::stack;
 use crate::task::Task;
-
-/// How many frames entered during the attach can be moved onto a seed.
-const MAX_MOVED_FRAMES: u32 = 32;
 
 #[repr(C)]
 pub struct Thread {
@@ -62,36 +59,23 @@ impl Thread {
         }
     }
 
-    /// Called at each hit until the thread has settled. Puts the seed's surviving frames beneath those entered since
-    /// the probes came.
+    /// Called at each hit until the thread has settled. It takes its seed once the frames that it has entered since
+    /// the probes came are over; user space joins the two sooner.
     #[inline(never)]
     pub fn settle(&mut self, position: u64) {
         // In this order, a seed written in between is not missed.
         let seeded = is_on(&SEEDED);
-        let Some(seed) = entry(&SEEDS, &self.tid) else {
-            self.high_water = self.high_water.max(position);
-            self.settled = u64::from(seeded);
-            return;
-        };
-        stack::pop_through(seed, self.high_water);
-        for index in 0..MAX_MOVED_FRAMES {
-            if !move_frame(&self.stack, index, seed) {
-                break;
+        match entry(&SEEDS, &self.tid) {
+            Some(seed) if self.stack.depth == 0 => {
+                stack::pop_through(seed, self.high_water);
+                stack::free(self.stack.id);
+                self.stack = *seed;
+                self.settled = 1;
+                let _ = SEEDS.remove(self.tid);
             }
+            Some(_) => {}
+            None => self.settled = u64::from(seeded),
         }
-        stack::free(self.stack.id);
-        self.stack = *seed;
-        self.settled = 1;
-        let _ = SEEDS.remove(self.tid);
+        self.high_water = self.high_water.max(position);
     }
-}
-
-#[inline(always)]
-fn move_frame(from: &Stack, index: u32, to: &mut Stack) -> bool {
-    if index >= from.depth {
-        return false;
-    }
-    let Some(frame) = stack::frame(from, index) else { return false };
-    let Some(state) = REGIONS.get(frame.region) else { return false };
-    !to.top.admits(state) || stack::push(to, to.top.child(frame.position, frame.region, state))
 }

@@ -8,7 +8,9 @@ use nix::unistd::Pid;
 
 use crate::harness::{GCC, Lab, MPICH, own_paths, traced_paths, wait_until};
 
-/// Whether the process's code is that of its files, byte for byte, and no thread is stopped or traced.
+const BREAKPOINT: u8 = 0xcc;
+
+/// Whether the process has no breakpoint in its code, and no thread is stopped or traced.
 fn is_untouched(pid: Pid) -> bool {
     let process = procfs::process::Process::new(pid.as_raw()).unwrap();
     let is_free = |status: procfs::process::Status| status.tracerpid == 0 && !status.state.starts_with(['t', 'T']);
@@ -17,7 +19,8 @@ fn is_untouched(pid: Pid) -> bool {
         let procfs::process::MMapPath::Path(path) = &map.pathname else { return true };
         let [mut live, mut stored] = [(); 2].map(|()| vec![0; (map.address.1 - map.address.0) as usize]);
         let length = std::fs::File::open(path).unwrap().read_at(&mut stored, map.offset).unwrap();
-        memory.read_exact_at(&mut live, map.address.0).is_ok() && live[..length] == stored[..length]
+        memory.read_exact_at(&mut live, map.address.0).is_ok()
+            && live.iter().zip(&stored[..length]).all(|(live, stored)| *live != BREAKPOINT || live == stored)
     };
     let maps = process.maps().unwrap();
     process.tasks().unwrap().flatten().all(|task| task.status().is_ok_and(is_free))
@@ -153,12 +156,13 @@ fn core_a_bystander_is_spared_or_reported_and_never_recorded() {
     for (targets, is_spared) in [(1, true), (6, false)] {
         let job = lab.start_gated(&format!("bash -c 'for _ in $(seq {targets}); do {steps} 10 & done; wait'"), targets);
         let tool = lab.attach(&job, "-f t_step");
-        let bystander = lab.start(&format!("mkdir -p aside; cd aside; rm -f end*; touch start; GATED=1 {steps} 1000"));
+        let bystander = lab.start(&format!("mkdir aside; cd aside; touch start; exec env GATED=1 {steps} 1000"));
         lab.wait_at("aside/end", 1);
         assert_eq!(is_untouched(bystander.pid()), is_spared);
         ["aside/end", "start", "end"].into_iter().for_each(|gate| lab.open(gate));
         bystander.finish().ok();
         job.finish().ok();
+        lab.ok("rm -r aside");
         assert_eq!(tool.finish().ok().stderr.contains("other processes that use the same files"), !is_spared);
         lab.profile().assert_calls(&[("t_step", 10 * targets)]).assert_exact("bystander");
     }

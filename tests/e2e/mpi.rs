@@ -130,7 +130,7 @@ fn lammps_keeps_its_results_launched_and_attached() {
     lab.trace(&format!("-f 'LAMMPS_NS::Verlet::*' -- {line}")).ok();
     assert_eq!(physics(&lab), expected);
     lab.profile()
-        .assert_calls(&[("LAMMPS_NS::Verlet::run", 2), ("LAMMPS_NS::Verlet::force_clear", 5002)])
+        .assert_calls(&[("LAMMPS_NS::Verlet::run", 2), ("LAMMPS_NS::Verlet::setup", 2)])
         .assert_exact("launched");
 
     lab.ok("rm melt.log");

@@ -10,7 +10,7 @@ fn the_main_tests_pass_on_linux_6_1() {
     // This kernel has tracefs too. The run also compiles the programs that the guest needs.
     let passed =
         |run: crate::harness::Finished| run.stdout.lines().filter(|line| line.trim_end().ends_with("... ok")).count();
-    let here = passed(lab.slow(&format!("NESMIK_WITHOUT_UPROBE_MULTI=1 {line}")));
+    let here = passed(lab.slow(&format!("NESMIK_WITHOUT_UPROBE_MULTI=true {line}")));
 
     let (guest, sources) = (checkout().join("tests/guest"), checkout().join("tests/programs"));
     let programs = program_cache().with_file_name("guest");

@@ -40,16 +40,17 @@ pub fn serve() -> Result<()> {
     let mut output = BufWriter::new(File::from(io::stdout().as_fd().try_clone_to_owned()?));
     send(&mut output, &Report::Hello)?;
     let Some(request) = receive::<Request>(io::stdin().take(MAX_REQUEST_BYTES)) else { return Ok(()) };
-    let closed = stop.clone();
-    std::thread::spawn(move || {
-        let _ = io::copy(&mut io::stdin(), &mut io::sink());
-        closed.store(true, Ordering::Relaxed);
-    });
-
     crate::kernel::start_logging(request.options);
-    let served = rights::Rights::limit(request.options).and_then(|rights| match request.job {
-        Job::Stacks(ref pids) => send(&mut output, &Report::Stacks(stacks::take(pids, &request, rights)?)),
-        Job::Measure { .. } => session::run(&request, rights, &stop, &mut output),
+    let served = rights::Rights::limit(request.options).and_then(|rights| {
+        let closed = stop.clone();
+        std::thread::spawn(move || {
+            let _ = io::copy(&mut io::stdin(), &mut io::sink());
+            closed.store(true, Ordering::Relaxed);
+        });
+        match request.job {
+            Job::Stacks(ref pids) => send(&mut output, &Report::Stacks(stacks::take(pids, &request, rights)?)),
+            Job::Measure { .. } => session::run(&request, rights, &stop, &mut output),
+        }
     });
     // If the front end is gone, nobody is left to tell.
     let _ = served.or_else(|error| send(&mut output, &Report::Failed(format!("{error:#}"))));

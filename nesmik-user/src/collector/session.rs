@@ -98,7 +98,7 @@ impl Session {
             self.answer(left.min(TICK), true)?;
             kernel.flush_log();
             if patrolled.elapsed() > PATROL_PERIOD {
-                self.tracker.patrol()?;
+                self.tracker.patrol();
                 patrolled = Instant::now();
             }
         }

@@ -116,6 +116,7 @@ impl Tracker {
 
     fn forget(&mut self, pid: Pid) {
         self.targets.remove(&pid);
+        self.changed.remove(&pid);
         self.links.forget(pid);
     }
 
@@ -125,6 +126,7 @@ impl Tracker {
         match Topic::from_wire(notice.topic) {
             Some(Topic::Fork) => self.forked(Pid(notice.address as u32), pid, notice),
             Some(Topic::Exec | Topic::Load) => self.survey(pid),
+            Some(Topic::MainThreadExit) => self.change_thread(pid),
             // Unless its id is in use again already.
             Some(Topic::ProcessExit) if self.maps.since(pid).is_none() => self.forget(pid),
             Some(Topic::Caller) => {
@@ -161,17 +163,26 @@ impl Tracker {
         }
     }
 
-    /// Looks after what happens without notice.
-    pub fn patrol(&mut self) -> Result<()> {
-        self.planner.bar_stale_files();
-        let lost_thread = self.targets.iter().filter(|(_, target)| !targets::is_alive(target.thread));
-        for pid in lost_thread.map(|(&pid, _)| pid).collect::<Vec<_>>() {
-            self.survey(pid);
-        }
-        if self.sync()? && self.links.hang_on_threads() {
+    /// The thread through which we saw a process has gone.
+    fn change_thread(&mut self, pid: Pid) {
+        self.survey(pid);
+        if self.links.hang_on_threads() && self.changed.contains(&pid) && self.has_regions(&self.targets[&pid]) {
             self.outbox.send(Report::Doubt(None, Doubt::LateProbes));
         }
-        Ok(())
+    }
+
+    /// Looks after what happens without notice.
+    pub fn patrol(&mut self) {
+        self.planner.bar_stale_files();
+        let is_lost =
+            |(pid, target): &(&Pid, &Target)| target.thread != pid.main_thread() && !targets::is_alive(target.thread);
+        self.targets
+            .iter()
+            .filter(is_lost)
+            .map(|(&pid, _)| pid)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|pid| self.change_thread(pid));
     }
 
     /// Brings the kernel up to date. Returns whether any process lacked probes for regions.
@@ -240,29 +251,31 @@ impl Tracker {
             self.maps.set_mappings(pid, target.layout.code.iter().filter(|placed| has_probes(placed.file)))?;
         }
         let files: Vec<FileId> = target.layout.files.iter().copied().filter(|&file| is_probed(file, role)).collect();
+        let is_headless = thread != pid.main_thread() && !self.links.hang_on_threads();
+        let anchor = (is_headless && !self.rights.is_borrowed).then_some(Scope::Anchor(pid));
+        if is_headless && anchor.is_none() {
+            self.outbox.send(Report::Doubt(None, Doubt::LateProbes));
+        }
         let mut lacked = false;
         for file in files {
             let scope =
                 if self.needs_shared_link(pid, file, role) { Scope::Everyone } else { Scope::Process(pid, thread) };
             let mut refused = Vec::new();
-            lacked |= self.links.attach(file, &self.planner.files[file].binary, role, scope, &mut refused)?;
+            for scope in anchor.into_iter().chain([scope]) {
+                lacked |= self.links.attach(file, &self.planner.files[file].binary, role, scope, &mut refused)?;
+            }
             refused.into_iter().for_each(|site| self.planner.refused(file, site));
         }
         Ok(lacked)
     }
 
     fn needs_shared_link(&mut self, pid: Pid, file: FileId, role: Role) -> bool {
+        let target = &self.targets[&pid];
         if self.rights.is_borrowed || role == Role::Runtime || self.planner.files[file].class == Class::System {
             return false;
         }
-        // The kernel finds the memory of a link's process through its main thread.
-        let is_headless = self.targets[&pid].thread != pid.main_thread() && !self.links.hang_on_threads();
         let users = || self.targets.values().filter(|target| target.layout.files.contains(&file)).count();
-        is_headless
-            || *self
-                .is_shared
-                .entry(file)
-                .or_insert_with(|| users().max(self.targets[&pid].siblings) > MAX_PRIVATE_USERS)
+        *self.is_shared.entry(file).or_insert_with(|| users().max(target.siblings) > MAX_PRIVATE_USERS)
     }
 
     fn report(&mut self) {

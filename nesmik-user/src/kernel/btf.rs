@@ -7,7 +7,9 @@ use nesmik_common::state::KernelOffsets;
 const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
 
 pub fn offsets() -> Result<KernelOffsets> {
-    let btf = Btf::from_file(VMLINUX)
+    let btf = std::fs::read(VMLINUX)
+        .map_err(anyhow::Error::from)
+        .and_then(|bytes| Ok(Btf::from_bytes(&bytes)?))
         .with_context(|| format!("cannot read {VMLINUX}; the kernel must be built with CONFIG_DEBUG_INFO_BTF"))?;
     let field = |structure: &str, name: &str| {
         let types = btf.resolve_types_by_name(structure).unwrap_or_default();
@@ -28,6 +30,7 @@ pub fn offsets() -> Result<KernelOffsets> {
         task_nivcsw: task("nivcsw")?,
         task_sas_ss_sp: task("sas_ss_sp")?,
         signal_live: field("signal_struct", "live")?,
+        signal_flags: field("signal_struct", "flags")?,
         pid_level: field("pid", "level")?,
         pid_numbers: field("pid", "numbers")?,
         pid_namespace_inum: field("pid_namespace", "ns")? + field("ns_common", "inum")?,

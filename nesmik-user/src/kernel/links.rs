@@ -27,6 +27,9 @@ pub enum Scope {
     Everyone,
     /// The process, named through a live thread of it.
     Process(Pid, Tid),
+    /// Probes that do nothing, in all processes, for as long as this one lives. The kernel finds the memory of a
+    /// `Process` through its main thread; once that has left, these keep the breakpoints in.
+    Anchor(Pid),
 }
 
 pub(super) enum Mechanism {
@@ -139,7 +142,10 @@ impl Links {
 
     pub fn forget(&mut self, ended: Pid) {
         for batch in self.groups.values_mut().flat_map(|group| &mut group.batches) {
-            let gone = batch.links.extract_if(.., |scope, _| matches!(scope, Scope::Process(pid, _) if *pid == ended));
+            let gone = batch.links.extract_if(
+                ..,
+                |scope, _| matches!(scope, Scope::Process(pid, _) | Scope::Anchor(pid) if *pid == ended),
+            );
             gone.for_each(|(_, link)| self.closer.close(link));
         }
     }
@@ -175,8 +181,9 @@ impl Batch {
 
     fn attach(&mut self, mechanism: &Mechanism, program: &OwnedFd, binary: &Binary, scope: Scope) -> io::Result<()> {
         let path = path_of(&binary.file);
+        let cookie = |site| if let Scope::Anchor(_) = scope { Site::INERT } else { site };
         let (offsets, cookies): (Vec<u64>, Vec<u64>) =
-            self.sites.iter().map(|&(offset, site)| (offset, site.0)).unzip();
+            self.sites.iter().map(|&(offset, site)| (offset, cookie(site).0)).unzip();
         let target = if let Scope::Process(pid, tid) = scope { Some((pid, tid)) } else { None };
         let link = match mechanism {
             Mechanism::Multi => multi::link(program.as_fd(), &path, &offsets, &cookies, target.map_or(0, |it| it.0.0))?,
@@ -186,9 +193,6 @@ impl Batch {
             }
         };
         self.links.insert(scope, link);
-        if scope == Scope::Everyone {
-            self.links.retain(|scope, _| *scope == Scope::Everyone);
-        }
         Ok(())
     }
 }

@@ -65,6 +65,9 @@ impl Kernel {
         let rings = (std::thread::available_parallelism()?.get() as u32).next_power_of_two().min(MAX_RINGS);
         let allowed = crate::targets::cpus(crate::model::Tid(0));
         let catcher_cpus = [allowed.first(), allowed.last()].map(|cpu| cpu.copied().unwrap_or(0));
+        // Each of the two reads all of the kernel's BTF.
+        let offsets = std::thread::spawn(btf::offsets);
+        let mut loader = EbpfLoader::new();
         let config = Config {
             first_catcher_cpu: catcher_cpus[0],
             last_catcher_cpu: catcher_cpus[1],
@@ -72,10 +75,9 @@ impl Kernel {
             ring_mask: rings - 1,
             cookies: cookies.into(),
             verbose: options.verbose.into(),
-            offsets: btf::offsets()?,
+            offsets: offsets.join().ok().context("the kernel's BTF is malformed")??,
         };
         let ring_names: Vec<String> = (0..rings).map(|index| format!("RING{index}")).collect();
-        let mut loader = EbpfLoader::new();
         loader.btf(None).override_global("CONFIG", bytemuck::bytes_of(&config), true);
         for name in &ring_names {
             loader.map_max_entries(name, RING_BYTES);

@@ -98,7 +98,7 @@ impl Maps {
     pub fn seed(&mut self, tid: Tid, frames: &[Frame]) -> Result<()> {
         let Some(&top) = frames.last() else { return Ok(()) };
         // The kernel's own stack ids are times, and never this small.
-        let mut stack = Stack { id: tid.0.into(), depth: frames.len() as u32, chunks: 0, top };
+        let mut stack = Stack { id: tid.0.into(), depth: frames.len() as u32, top, ..Stack::zeroed() };
         for frames in frames.chunks(size_of::<Chunk>() / size_of::<Frame>()) {
             let mut chunk = Chunk::zeroed();
             chunk[..frames.len()].copy_from_slice(frames);

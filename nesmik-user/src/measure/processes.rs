@@ -111,15 +111,10 @@ impl Processes {
         }
         for ((pid, tid), frames) in open {
             self.thread(pid, tid);
-            let mut in_mpi = false;
             for (region, position) in frames {
                 let (thread, context) = self.thread(pid, tid);
-                let is_mpi = context.regions[region].kind == crate::model::RegionKind::Mpi;
-                if !(is_mpi && in_mpi) {
-                    thread.find_open(region, position, context);
-                    self.entered(pid, region);
-                }
-                in_mpi |= is_mpi;
+                thread.find_open(region, position, context);
+                self.entered(pid, region);
             }
         }
     }
@@ -163,21 +158,26 @@ impl Processes {
         }
 
         thread.high_water = thread.high_water.max(position);
-        let (mut is_seen, mut has_initialized) = (matches!(kind, Kind::Leave | Kind::Unwind), false);
+        // Any further calls that end here have ended earlier, unseen.
+        let mut seen: u32 = match kind {
+            Kind::Leave => 1,
+            Kind::LeaveBoth => 2,
+            Kind::Unwind => u32::MAX,
+            _ => 0,
+        };
+        let mut has_initialized = false;
         while let Some(ended) = thread.leave(position, context) {
-            if !is_seen {
+            if seen == 0 {
                 context.regions.doubt(ended, Doubt::ExitUnseen);
             }
-            // A return ends one call. Any around it have ended earlier.
-            is_seen = kind == Kind::Unwind;
+            seen = seen.saturating_sub(1);
             has_initialized |= context.regions[ended].milestone == Some(Milestone::Init);
         }
         if kind == Kind::TooDeep {
             thread.too_deep(region, context);
         } else if kind == Kind::Enter {
             thread.enter(region, position, context);
-            // A record of the attach itself may be from before the kernel had the thread's seed.
-            if is_started && time > 0 && thread.hash() != record.hash {
+            if is_started && record.hash != 0 && thread.hash() != record.hash {
                 context.regions.doubt(region, Doubt::PathUncertain);
             }
             self.entered(pid, region);

@@ -128,8 +128,10 @@ impl Thread {
         let outer_level = self.level(context);
         let level = outer_level.within(call.directed);
         let is_mpi = region.kind == RegionKind::Mpi;
-        let is_measured = level >= if is_mpi { Level::Profile } else { Level::Annotate };
-        let is_on_timeline = level >= if is_mpi { Level::Trace } else { Level::Annotate };
+        let in_mpi = outer.is_some_and(|outer| outer.in_mpi);
+        // The kernel reports an MPI call within another only while it does not know of the outer one.
+        let is_measured = if is_mpi { level >= Level::Profile && !in_mpi } else { level >= Level::Annotate };
+        let is_on_timeline = is_measured && (!is_mpi || level == Level::Trace);
         let node = self.tree.child(outer.map(|outer| outer.node), call.region);
         let visits = self.visits.entry(call.region).or_default();
         let is_recursive = visits.open > 0;
@@ -139,7 +141,7 @@ impl Thread {
         self.frames.push(Frame {
             hash: hash::extend(self.hash(), region.name_hash),
             owner: if is_measured { Some(node) } else { outer.and_then(|outer| outer.owner) },
-            in_mpi: is_mpi || outer.is_some_and(|outer| outer.in_mpi),
+            in_mpi: is_mpi || in_mpi,
             booked: self.clocks,
             call,
             level,

@@ -84,9 +84,13 @@ impl FilePlan {
                 // Inserted last, because an exit ends all that a site after a call would, and more.
                 for (probed, region) in bodies {
                     let entry = probed.body.entry.instruction.address;
-                    sites.extend(
-                        self.exits(binary, probed, region).into_iter().filter(|(address, _)| *address != entry),
-                    );
+                    for (address, exit) in
+                        self.exits(binary, probed, region).into_iter().filter(|(address, _)| *address != entry)
+                    {
+                        let is_after_call =
+                            sites.get(&address).is_some_and(|it| it.is(Action::AfterCall) || it.has(Site::AFTER_CALL));
+                        sites.insert(address, exit.with(if is_after_call { Site::AFTER_CALL } else { 0 }));
+                    }
                 }
             }
             Role::Runtime => sites.extend(self.control_flow.iter().chain(&self.loader).copied()),

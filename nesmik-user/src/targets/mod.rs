@@ -7,6 +7,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail};
 pub use memory::{AddressSpace, FileMapping, Memory};
+use procfs::process::StatFlags;
 pub use rank::{local_ranks, rank};
 
 use crate::model::{Pid, Tid};
@@ -32,7 +33,7 @@ pub fn status(tid: Tid) -> Option<String> {
 }
 
 pub fn is_alive(tid: Tid) -> bool {
-    open(tid.0).and_then(|thread| thread.stat()).is_ok_and(|stat| !matches!(stat.state, 'Z' | 'X'))
+    open(tid.0).and_then(|thread| thread.stat()).is_ok_and(|stat| stat.flags & StatFlags::PF_EXITING.bits() == 0)
 }
 
 /// The CPU of a thread that is running or ready to.
