@@ -61,9 +61,13 @@ fn python_readers(shell: &Shell) -> Result<()> {
     Ok(shell.write_file(stamp, wanted)?)
 }
 
+pub fn old_kernel_image() -> PathBuf {
+    tools_dir().join("vmlinuz-6.1")
+}
+
 /// Unpacks Debian's Linux 6.1, which has no `uprobe_multi`, for the tests to boot.
 fn old_kernel(shell: &Shell) -> Result<()> {
-    let image = tools_dir().join("vmlinuz-6.1");
+    let image = old_kernel_image();
     if image.exists() {
         return Ok(());
     }

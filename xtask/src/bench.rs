@@ -1,3 +1,0 @@
-pub fn run(_: &xshell::Shell, _: &str) -> anyhow::Result<()> {
-    Ok(())
-}
