@@ -20,6 +20,7 @@ macro_rules! wire_enum {
     };
 }
 
+pub mod capture;
 pub mod hash;
 pub mod record;
 pub mod site;

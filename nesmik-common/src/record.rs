@@ -25,6 +25,8 @@ wire_enum! {
         Exec,
         ThreadExit,
         ProcessExit,
+        /// The start of a capture that is too long for the thread's next record.
+        Pieces,
     }
 }
 
@@ -42,7 +44,16 @@ pub struct Record {
     pub tid: u32,
     pub region: u32,
     pub kind: u8,
-    pub padding: [u8; 3],
+    pub flags: u8,
+    /// Of the [`crate::capture`] pieces that follow.
+    pub length: u16,
+}
+
+impl Record {
+    /// The probed instruction is single-stepped.
+    pub const STEPPED: u8 = 1;
+    /// The collector will send the capture.
+    pub const DEFERRED: u8 = 2;
 }
 
 pub const GOROUTINE: u32 = 1 << 31;
@@ -53,8 +64,9 @@ wire_enum! {
         Fork,
         Exec,
         Load,
-        /// `region` was called from `address`, a call site not seen before.
-        Caller,
+        /// `region` was called, returning to `address`: from a call site not seen before if there is a `key`, or in
+        /// a way that only the collector can capture.
+        Call,
         ProcessExit,
         /// The main thread has left a process that goes on.
         MainThreadExit,
@@ -83,7 +95,9 @@ pub struct Notice {
     pub tid: u32,
     pub region: u32,
     pub topic: u8,
-    pub padding: [u8; 3],
+    /// See [`Record::DEFERRED`].
+    pub is_deferred: u8,
+    pub padding: [u8; 2],
 }
 
 /// A thread of a target as the task iterator finds it.

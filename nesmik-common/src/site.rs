@@ -43,7 +43,7 @@ impl Action {
     }
 }
 
-/// Bits 0-19: region. 20-23: action. 24-28: condition. 29-39: flags. 40-63: signed offset.
+/// Bits 0-19: region. 20-23: action. 24-28: condition. 29-36: flags. 37-38: ABI. 40-63: signed offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(transparent)]
 pub struct Site(pub u64);
@@ -63,6 +63,8 @@ impl Site {
     pub const EARLY: u64 = 1 << 34;
     /// This exit is also the site after a call that the function has made.
     pub const AFTER_CALL: u64 = 1 << 35;
+    /// The kernel single-steps the instruction.
+    pub const STEPPED: u64 = 1 << 36;
 
     /// Does nothing.
     pub const INERT: Self = Self(u64::MAX);
@@ -85,6 +87,15 @@ impl Site {
     /// The condition, in the processor's encoding, under which the probed jump is taken.
     pub fn with_condition(self, condition: Option<u8>) -> Self {
         condition.map_or(self, |code| Self(self.0 | u64::from(code | 0x10) << 24))
+    }
+
+    pub fn with_abi(self, abi: crate::capture::Abi) -> Self {
+        Self(self.0 | (abi as u64) << 37)
+    }
+
+    #[inline(always)]
+    pub fn abi(self) -> u8 {
+        (self.0 >> 37) as u8 & 3
     }
 
     #[inline(always)]

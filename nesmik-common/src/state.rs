@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-pub const MAX_REGIONS: u32 = 1 << 18;
+pub const MAX_REGIONS: u32 = 1 << 17;
 /// Measured frames per stack. Deeper calls are counted but not timed.
 pub const MAX_DEPTH: u32 = 2048;
 pub const CHUNK_FRAMES: u32 = 16;
@@ -54,13 +54,16 @@ pub struct KernelOffsets {
 pub struct RegionState {
     pub name_hash: u64,
     pub flags: u64,
+    pub capture: crate::capture::Capture,
 }
 
 impl RegionState {
-    /// Calls within another MPI call do not count.
+    // The families of calls. One call within another of its family does not count.
     pub const MPI: u64 = 1;
+    pub const ANNOTATION: u64 = 2;
+    const FAMILIES: u32 = 3;
     /// Report each new call site.
-    pub const REPORT_CALLERS: u64 = 2;
+    pub const REPORT_CALLERS: u64 = 8;
     /// Only call sites show the end of a call, so hold the thread until a new one is probed.
     pub const HOLD_FOR_CALLERS: u64 = 4;
 }
@@ -75,25 +78,23 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// This frame, or one around it, is an MPI call.
-    pub const IN_MPI: u32 = 1;
-    /// Entered at a [`crate::site::Site::HEAD`] and not yet continued.
-    pub const HEAD: u32 = 2;
+    /// Entered at a [`crate::site::Site::HEAD`] and not yet continued. The other flags are the families of this frame
+    /// and of those around it.
+    pub const HEAD: u32 = 4;
 
     /// What lies around the outermost frame.
     pub const ROOT: Self = Self { position: u64::MAX, hash: crate::hash::ROOT, region: u32::MAX, flags: 0 };
 
     #[inline(always)]
     pub fn child(&self, position: u64, region: u32, state: &RegionState) -> Self {
-        let mpi = if state.flags & RegionState::MPI != 0 { Self::IN_MPI } else { 0 };
         let hash = crate::hash::extend(self.hash, state.name_hash);
-        Self { position, hash, region, flags: self.flags & Self::IN_MPI | mpi }
+        Self { position, hash, region, flags: (self.flags | state.flags as u32) & RegionState::FAMILIES }
     }
 
     /// Whether a call from within this frame counts.
     #[inline(always)]
     pub fn admits(&self, state: &RegionState) -> bool {
-        self.flags & Self::IN_MPI == 0 || state.flags & RegionState::MPI == 0
+        self.flags & state.flags as u32 & RegionState::FAMILIES == 0
     }
 }
 
@@ -115,7 +116,7 @@ pub struct Stack {
 pub type Chunk = [Frame; CHUNK_FRAMES as usize];
 
 /// A key of two parts: a stack and a chunk of it, a process and a position, a file and an offset.
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub struct Pair(pub u64, pub u64);
 

@@ -2,6 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
+/// Further ones lie above the return address.
+pub const REGISTER_ARGUMENTS: usize = 6;
+
 /// The kernel's `struct pt_regs`.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -38,26 +41,41 @@ impl SavedRegisters {
         self.cs as u16 == 0x33 && self.ss as u16 == 0x2b
     }
 
+    #[inline(always)]
+    pub fn arguments(&self) -> [u64; REGISTER_ARGUMENTS] {
+        [self.di, self.si, self.dx, self.cx, self.r8, self.r9]
+    }
+
+    #[inline(always)]
+    pub fn result(&self) -> u64 {
+        self.ax
+    }
+
     /// Go keeps the running goroutine in a register.
     #[inline(always)]
     pub fn goroutine(&self) -> u64 {
         self.r14
     }
 
-    /// Evaluates the low four bits of a `jcc` opcode.
     #[inline(always)]
     pub fn satisfy(&self, condition: u8) -> bool {
-        let flag = |bit: u32| (self.flags >> bit) & 1;
-        let (carry, parity, zero, sign, overflow) = (flag(0), flag(2), flag(6), flag(7), flag(11));
-        let less = sign ^ overflow;
-        let holding = overflow
-            | carry << 1
-            | zero << 2
-            | (carry | zero) << 3
-            | sign << 4
-            | parity << 5
-            | less << 6
-            | (less | zero) << 7;
-        (holding >> (condition >> 1)) & 1 != u64::from(condition & 1)
+        holds(self.flags, condition)
     }
+}
+
+/// Evaluates the low four bits of a `jcc` opcode.
+#[inline(always)]
+pub fn holds(flags: u64, condition: u8) -> bool {
+    let flag = |bit: u32| (flags >> bit) & 1;
+    let (carry, parity, zero, sign, overflow) = (flag(0), flag(2), flag(6), flag(7), flag(11));
+    let less = sign ^ overflow;
+    let holding = overflow
+        | carry << 1
+        | zero << 2
+        | (carry | zero) << 3
+        | sign << 4
+        | parity << 5
+        | less << 6
+        | (less | zero) << 7;
+    (holding >> (condition >> 1 & 7)) & 1 != u64::from(condition & 1)
 }

@@ -11,20 +11,23 @@ use crate::memory::user;
 use crate::rings::{notice, notify};
 use crate::thread::Thread;
 
-/// Tells user space if the return address at `slot` is new to it.
+/// Tells user space if the return address at `slot` is new to it, or if it has to do the capture.
 #[inline(always)]
-pub fn check(thread: &Thread, region: u32, state: &RegionState, slot: u64) -> Option<()> {
-    if state.flags & (RegionState::REPORT_CALLERS | RegionState::HOLD_FOR_CALLERS) == 0 {
+pub fn check(thread: &Thread, region: u32, state: &RegionState, slot: u64, is_deferred: bool) -> Option<()> {
+    let is_watched = state.flags & (RegionState::REPORT_CALLERS | RegionState::HOLD_FOR_CALLERS) != 0;
+    if !is_watched && !is_deferred {
         return None;
     }
     let address = user::<u64>(slot)?;
     let key = caller_key(region, address, user(address - 4).unwrap_or(0));
-    if entry(&CALLERS, &key).is_some() {
+    let is_new = is_watched && entry(&CALLERS, &key).is_none();
+    if !is_new && !is_deferred {
         return None;
     }
-    let notice = Notice { address, key, region, ..notice(Topic::Caller, thread.pid, thread.tid) };
-    if state.flags & RegionState::HOLD_FOR_CALLERS != 0 {
-        hold(&notice);
+    let call = notice(Topic::Call, thread.pid, thread.tid);
+    let notice = Notice { address, key: u64::from(is_new) * key, region, is_deferred: is_deferred.into(), ..call };
+    if is_deferred || state.flags & RegionState::HOLD_FOR_CALLERS != 0 {
+        hold(core::hint::black_box(&notice));
     } else if CALLERS.insert(key, 0, u64::from(BPF_NOEXIST)).is_ok() && !notify(&notice) {
         let _ = CALLERS.remove(key);
     }

@@ -5,6 +5,7 @@
 #![no_main]
 
 mod callers;
+mod capture;
 mod hold;
 mod lifecycle;
 mod maps;

@@ -3,6 +3,7 @@
 use aya_ebpf::Global;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
+use nesmik_common::capture::{Known, Scratch};
 use nesmik_common::site::Site;
 use nesmik_common::state::{Chunk, Config, DELAY_BYTES, MAX_REGIONS, Mappings, Pair, RegionState, Stack, Wait};
 
@@ -45,6 +46,14 @@ pub static REGIONS: Array<RegionState> = Array::with_max_entries(MAX_REGIONS, 0)
 /// The call sites that user space knows.
 #[map]
 pub static CALLERS: HashMap<u64, u8> = HashMap::with_max_entries(1 << 17, 0);
+/// Communicators, datatypes and outlined functions.
+#[map]
+pub static KNOWN: HashMap<Pair, Known> = HashMap::with_max_entries(1 << 17, 0);
+#[map]
+pub static SCRATCH: HashMap<u32, Scratch> = HashMap::with_max_entries(1 << 11, 0);
+/// All zeros.
+#[map]
+pub static BLANK: Array<Scratch> = Array::with_max_entries(1, 0);
 /// The threads that are waiting to be caught.
 #[map]
 pub static WAITING: HashMap<Pair, Wait> = HashMap::with_max_entries(1 << 12, 0);

@@ -9,10 +9,10 @@ use nesmik_common::state::{Frame, Pair};
 use crate::hold::hold;
 use crate::maps::{LOST_EVENTS, REGIONS, SUSPENDED, count, entry};
 use crate::memory::{now, user};
-use crate::rings::{notice, step};
+use crate::rings::{notice, step, write};
 use crate::sites::Hit;
 use crate::thread::Thread;
-use crate::{callers, stack};
+use crate::{callers, capture, stack};
 
 /// `_r_debug.r_state` when no library is half loaded.
 const RT_CONSISTENT: u32 = 0;
@@ -42,7 +42,7 @@ fn runtime(context: ProbeContext) -> u32 {
 #[inline(always)]
 fn on_enter(hit: Hit) -> Option<()> {
     let leaves = hit.site.has(Site::LEAVES) && hit.is_taken();
-    let Hit { site, thread, position, address, .. } = hit;
+    let Hit { site, thread, position, address, registers } = hit;
     let region = site.region();
     let state = REGIONS.get(region)?;
     if thread.settled == 0 {
@@ -64,11 +64,22 @@ fn on_enter(hit: Hit) -> Option<()> {
         let mut frame = thread.stack.top.child(position, region, state);
         frame.flags |= head;
         let kind = if stack::push(&mut thread.stack, frame) { Kind::Enter } else { Kind::TooDeep };
-        callers::check(thread, region, state, address);
-        step(thread, kind, now(), position, region);
+        let record = step(thread, site, kind, now(), position);
+        // An outlined function's position is odd.
+        let slot = address & !1;
+        let mut is_whole = true;
+        if state.capture.arguments == 0 {
+            write(&record);
+        } else {
+            is_whole = capture::on_entry(&record, &state.capture, registers, slot, site.abi());
+            if state.capture.on_exit[0].argument != 0 {
+                thread.awaited = position;
+            }
+        }
+        callers::check(thread, region, state, slot, core::hint::black_box(!is_whole));
     }
-    if leaves {
-        end_frames(thread, Kind::Leave, now(), position);
+    if leaves && end_frames(thread, position) {
+        write(&step(thread, site, Kind::Leave, now(), position));
     }
     Some(())
 }
@@ -78,7 +89,7 @@ fn on_leave(hit: Hit) {
     let time = now();
     let after_call = hit.site.is(Action::AfterCall);
     let ends_own_frame = !after_call && hit.is_taken();
-    let Hit { site, thread, position, .. } = hit;
+    let Hit { site, thread, position, registers, .. } = hit;
     let position = position - u64::from(!ends_own_frame);
     if thread.settled == 0 {
         thread.settle(position);
@@ -88,7 +99,12 @@ fn on_leave(hit: Hit) {
         (_, true) => Kind::LeaveBoth,
         _ => Kind::Leave,
     };
-    let ended = end_frames(thread, kind, time, position);
+    let is_awaited = thread.stack.top.position == thread.awaited && kind != Kind::LeaveEarly;
+    let ended = end_frames(thread, position);
+    if ended {
+        let record = step(thread, site, kind, time, position);
+        if is_awaited { capture::on_exit(&record, registers.result()) } else { write(&record) }
+    }
     if !site.is(Action::TailJump) {
         let topic = match (after_call, ended) {
             (false, _) => Topic::Returned,
@@ -118,7 +134,8 @@ fn on_runtime(Hit { site, thread, position, address, registers }: Hit) {
                 count(&LOST_EVENTS);
             }
             thread.stack = stack::empty(thread.tid);
-            step(thread, Kind::Suspend, now(), address, 0);
+            thread.awaited = 0;
+            write(&step(thread, site, Kind::Suspend, now(), address));
         }
     } else if site.is(Action::Resume)
         && let Some(suspended) = entry(&SUSPENDED, &key)
@@ -126,19 +143,17 @@ fn on_runtime(Hit { site, thread, position, address, registers }: Hit) {
         stack::free(thread.stack.id);
         thread.stack = *suspended;
         let _ = SUSPENDED.remove(key);
-        step(thread, Kind::Resume, now(), address, 0);
-    } else {
-        end_frames(thread, Kind::Unwind, now(), position - 1);
+        write(&step(thread, site, Kind::Resume, now(), address));
+    } else if end_frames(thread, position - 1) {
+        write(&step(thread, site, Kind::Unwind, now(), position - 1));
     }
 }
 
-/// Returns whether any frame ended.
+/// Returns whether any frame may have ended. Until the thread has its seed, there are frames that we do not know.
 #[inline(always)]
-fn end_frames(thread: &mut Thread, kind: Kind, time: u64, position: u64) -> bool {
-    let ended = stack::pop_through(&mut thread.stack, position);
-    // Until the thread has its seed, this may be the end of a frame that we do not know yet.
-    if ended || thread.settled == 0 {
-        step(thread, kind, time, position, 0);
+fn end_frames(thread: &mut Thread, position: u64) -> bool {
+    if thread.awaited <= position {
+        thread.awaited = 0;
     }
-    ended
+    stack::pop_through(&mut thread.stack, position) || thread.settled == 0
 }

@@ -4,6 +4,7 @@ use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::RingBuf;
 use nesmik_common::record::{Kind, Notice, Record, Topic};
+use nesmik_common::site::Site;
 
 use crate::maps::{LOST_EVENTS, NOTICES, config, count};
 use crate::memory::now;
@@ -18,7 +19,7 @@ macro_rules! rings {
 
         /// Writes to the ring of thread `tid`.
         #[inline(always)]
-        fn output<T>(tid: u32, data: &T) {
+        pub fn write_bytes<T: ?Sized>(tid: u32, data: &T) {
             let ring = tid & config!(ring_mask);
             $(if ring == $index && $name.output::<T>(data, QUIET).is_ok() { return; })*
             count(&LOST_EVENTS);
@@ -29,23 +30,24 @@ rings!(0 RING0 1 RING1 2 RING2 3 RING3 4 RING4 5 RING5 6 RING6 7 RING7);
 
 #[inline(never)]
 pub fn write(record: &Record) {
-    output(record.tid, record);
+    write_bytes(record.tid, record);
 }
 
 #[inline(always)]
 pub fn record(kind: Kind, time: u64, pid: u32, tid: u32) -> Record {
-    Record { time, position: 0, hash: 0, pid, tid, region: 0, kind: kind as u8, padding: [0; 3] }
+    Record { time, position: 0, hash: 0, pid, tid, region: 0, kind: kind as u8, flags: 0, length: 0 }
 }
 
 #[inline(always)]
-pub fn step(thread: &Thread, kind: Kind, time: u64, position: u64, region: u32) {
+pub fn step(thread: &Thread, site: Site, kind: Kind, time: u64, position: u64) -> Record {
     let hash = if thread.settled == 0 { 0 } else { thread.stack.top.hash };
-    write(&Record { position, region, hash, ..record(kind, time, thread.pid, thread.tid) });
+    let flags = u8::from(site.has(Site::STEPPED)) * Record::STEPPED;
+    Record { position, region: site.region(), hash, flags, ..record(kind, time, thread.pid, thread.tid) }
 }
 
 #[inline(always)]
 pub fn notice(topic: Topic, pid: u32, tid: u32) -> Notice {
-    Notice { time: now(), address: 0, key: 0, pid, tid, region: 0, topic: topic as u8, padding: [0; 3] }
+    Notice { time: now(), address: 0, key: 0, pid, tid, region: 0, topic: topic as u8, is_deferred: 0, padding: [0; 2] }
 }
 
 /// Returns whether there was room.

@@ -4,7 +4,7 @@ use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use nesmik_common::record::GOROUTINE;
 use nesmik_common::state::Stack;
 
-use crate::maps::{FOREIGN_HITS, LOST_EVENTS, SEEDED, SEEDS, THREADS, count, entry, is_on};
+use crate::maps::{FOREIGN_HITS, LOST_EVENTS, SCRATCH, SEEDED, SEEDS, THREADS, count, entry, is_on};
 use crate::stack;
 use crate::task::Task;
 
@@ -17,12 +17,14 @@ pub struct Thread {
     pub high_water: u64,
     /// Nonzero once the thread has its seed, or will get none.
     pub settled: u64,
+    /// The position of the call whose results are to be captured, or 0.
+    pub awaited: u64,
 }
 
 impl Thread {
     #[inline(always)]
     pub fn create(key: u32, pid: u32, tid: u32) -> Option<&'static mut Self> {
-        let thread = Self { pid, tid, stack: stack::empty(tid), high_water: 0, settled: 0 };
+        let thread = Self { pid, tid, stack: stack::empty(tid), high_water: 0, settled: 0, awaited: 0 };
         if THREADS.insert(key, &thread, 0).is_err() {
             count(&LOST_EVENTS);
         }
@@ -55,6 +57,7 @@ impl Thread {
     pub fn forget(key: u32) {
         if let Some(thread) = entry(&THREADS, &key) {
             stack::free(thread.stack.id);
+            let _ = SCRATCH.remove(thread.tid);
             let _ = THREADS.remove(key);
         }
     }

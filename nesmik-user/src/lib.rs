@@ -7,12 +7,16 @@ pub mod arch;
 pub mod model;
 pub mod progress;
 
+pub mod apis;
+
 // The collector, which is privileged.
 pub mod symbols;
 
 pub mod targets;
 
 pub mod plan;
+
+pub mod inspect;
 
 pub mod kernel;
 

@@ -2,6 +2,7 @@
 
 mod harness;
 
+mod annotations;
 mod attach;
 mod control;
 mod damage;
@@ -11,7 +12,11 @@ mod finding;
 mod flow;
 mod graphs;
 mod install;
+mod messages;
 mod mpi;
 mod old_kernel;
+mod openmp;
 mod privilege;
+mod summaries;
 mod symbols;
+mod timelines;

@@ -103,7 +103,7 @@ fn two_worlds_get_a_folder_each() {
 }
 
 /// LAMMPS's melt example, for so many steps.
-fn melt(lab: &Lab, steps: u32) -> String {
+pub fn melt(lab: &Lab, steps: u32) -> String {
     lab.ok(&format!(
         "sed 's/^run.*/thermo_modify flush yes\\nrun {steps}/' /usr/share/lammps/examples/melt/in.melt >in.melt"
     ));

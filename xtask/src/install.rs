@@ -11,19 +11,28 @@ const BPF_LINKER: &str = "0.10.4";
 
 const TEST_PACKAGES: &str = "g++ gfortran clang golang-go binutils openmpi-bin libopenmpi-dev mpich libmpich-dev \
     lammps lammps-examples python3-venv python3-mpi4py bubblewrap sudo libcap2-bin bpftrace qemu-system-x86 \
-    busybox-static cpio xz-utils";
+    busybox-static cpio xz-utils libomp-dev hpcc elk-lapw otf2-tools python3-otf2";
 
-/// Independent readers of our outputs.
-const PYTHON_PACKAGES: &[&str] = &["talp-pages==3.8.0"];
+/// Independent readers of our outputs, and the linter for the scripts that use them.
+const PYTHON_PACKAGES: &[&str] =
+    &["talp-pages==3.8.0", "pycubexr==2.1.1", "pertalde==0.1.5", "perfetto==0.59.1", "protobuf", "ruff"];
+
+const NEWER_MPIS: &[(&str, &str)] = &[("openmpi-5", "openmpi=5.0.11"), ("mpich-5", "mpich=5.0.2")];
 
 pub fn test_tools(shell: &Shell) -> Result<()> {
     debian_packages(shell, TEST_PACKAGES)?;
     python_readers(shell)?;
+    for (folder, package) in
+        NEWER_MPIS.iter().filter(|(folder, _)| !tools_dir().join(folder).join("bin/mpicc").exists())
+    {
+        announce(&format!("conda-forge's {package} into {}", tools_dir().join(folder).display()));
+        conda_packages(shell, &tools_dir().join(folder), &[package])?;
+    }
     old_kernel(shell)
 }
 
 /// Where the tests look for what no system package holds.
-fn tools_dir() -> PathBuf {
+pub fn tools_dir() -> PathBuf {
     target_dir().join("tools")
 }
 

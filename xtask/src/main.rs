@@ -60,6 +60,9 @@ fn demo(shell: &Shell) -> Result<()> {
 fn test(shell: &Shell) -> Result<()> {
     install::test_tools(shell)?;
     cmd!(shell, "cargo fmt --all --check").run()?;
+    let ruff = install::tools_dir().join("python/bin/ruff");
+    cmd!(shell, "{ruff} check --no-cache tests").run()?;
+    cmd!(shell, "{ruff} format --no-cache --line-length 120 --check tests").run()?;
     ebpf::check(shell)?;
     cmd!(shell, "cargo clippy --locked --all-targets -- -D warnings").run()?;
     Ok(cmd!(shell, "cargo test --locked --no-fail-fast").run()?)

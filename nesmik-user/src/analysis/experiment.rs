@@ -1,13 +1,16 @@
 //! The recordings of a run under one numbering and one clock.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 
+use super::events::Links;
 use crate::control::Level;
-use crate::model::{Doubt, Nanos, Process, Region, RegionId, Unprobed};
-use crate::recording::{Clock, Node, Recording, Run, ThreadId, ThreadSummary};
+use crate::model::{Communicator, CommunicatorId, Doubt, Nanos, Process, Region, RegionId, Unprobed};
+use crate::recording::{Anomaly, Clock, Node, Recording, Run, Tally, ThreadId, ThreadSummary};
 
 pub struct Host<'a> {
     pub run: &'a Run,
@@ -15,7 +18,8 @@ pub struct Host<'a> {
     /// What to add to its times.
     pub(super) offset: Nanos,
     pub(super) regions: Vec<RegionId>,
-    pub(super) threads: HashMap<ThreadId, usize>,
+    pub(super) communicators: Vec<CommunicatorId>,
+    pub(super) threads: FxHashMap<ThreadId, usize>,
 }
 
 pub struct Member {
@@ -35,6 +39,7 @@ pub struct Thread {
     pub member: usize,
     pub summary: ThreadSummary,
     pub tree: Vec<Node>,
+    pub tallies: BTreeMap<Tally, u64>,
 }
 
 #[derive(Default)]
@@ -53,20 +58,19 @@ pub struct Experiment<'a> {
     pub unprobed: BTreeSet<Unprobed>,
     /// Where the timeline stops early.
     pub timeline_cut: Option<Nanos>,
+    pub communicators: Vec<Communicator>,
+    /// Whether it is a window of time, and where that starts in the run.
+    pub is_cut: bool,
+    pub start: Nanos,
+    pub(super) distant: OnceCell<Links>,
 }
 
 impl<'a> Experiment<'a> {
-    /// The MPI worlds of a run, and `None` if it has processes outside them.
-    pub fn worlds(recordings: &[Recording]) -> Vec<Option<String>> {
-        let all = Experiment::of(recordings, |_| true);
-        all.members.iter().map(|member| Some(member.process.rank.as_ref()?.world.clone())).unique().collect()
-    }
-
     pub fn of(recordings: &'a [Recording], includes: impl Fn(&Process) -> bool) -> Self {
         let started = recordings.iter().map(|it| it.tables.run.started).min().unwrap_or(0);
         let mut experiment = Self { started, ..Self::default() };
-        let mut labels = HashMap::new();
-        recordings.iter().for_each(|recording| experiment.add_host(recording, &mut labels));
+        let (mut labels, mut known) = (HashMap::new(), HashMap::new());
+        recordings.iter().for_each(|recording| experiment.add_host(recording, &mut labels, &mut known));
         experiment.regions.iter_mut().for_each(|region| region.doubts.extend(&experiment.doubts));
 
         let mut found = Vec::new();
@@ -108,14 +112,27 @@ impl<'a> Experiment<'a> {
                     .map(|node| Node { region: regions[node.region.index()], ..node.clone() })
                     .collect();
                 indices.insert(id, experiment.threads.len());
-                experiment.threads.push(Thread { member, summary, tree });
+                let renumbered = |tally| match tally {
+                    Tally::Anomaly(Anomaly::Overlaps(other), region, node) => {
+                        Tally::Anomaly(Anomaly::Overlaps(regions[other.index()]), regions[region.index()], node)
+                    }
+                    Tally::Anomaly(anomaly, region, node) => Tally::Anomaly(anomaly, regions[region.index()], node),
+                    tally => tally,
+                };
+                let tallies = thread.tallies.iter().map(|(&tally, &sum)| (renumbered(tally), sum)).collect();
+                experiment.threads.push(Thread { member, summary, tree, tallies });
             }
             experiment.members.push(Member { process, host, threads: first..experiment.threads.len() });
         }
         experiment
     }
 
-    fn add_host(&mut self, recording: &'a Recording, labels: &mut HashMap<&'a str, RegionId>) {
+    fn add_host(
+        &mut self,
+        recording: &'a Recording,
+        labels: &mut HashMap<&'a str, RegionId>,
+        known: &mut HashMap<&'a Communicator, CommunicatorId>,
+    ) {
         let (tables, state) = (&recording.tables, &recording.tables.state);
         let offset = tables.run.started - self.started;
         let regions = tables.regions.iter().map(|region| {
@@ -127,7 +144,21 @@ impl<'a> Experiment<'a> {
             id
         });
         let regions = regions.collect();
-        self.hosts.push(Host { run: &tables.run, recording, offset, regions, threads: HashMap::new() });
+        let communicators = tables.communicators.iter().map(|communicator| {
+            *known.entry(communicator).or_insert_with(|| {
+                self.communicators.push(communicator.clone());
+                CommunicatorId(self.communicators.len() as u32 - 1)
+            })
+        });
+        let communicators = communicators.collect();
+        self.hosts.push(Host {
+            run: &tables.run,
+            recording,
+            offset,
+            regions,
+            communicators,
+            threads: FxHashMap::default(),
+        });
         self.duration = self.duration.max(state.end.saturating_add(offset));
         self.lost_events = self.lost_events.saturating_add(state.lost_events);
         self.doubts.extend(state.doubts.iter().chain((!state.is_finished).then_some(&Doubt::Unfinished)));
@@ -165,6 +196,48 @@ impl<'a> Experiment<'a> {
     /// The level outside all regions.
     pub fn level(&self) -> Level {
         self.hosts.first().map_or(Level::Off, |host| host.run.level)
+    }
+
+    pub fn local_start(&self) -> anyhow::Result<jiff::ZonedDateTime> {
+        Ok(jiff::Timestamp::from_nanosecond(self.started.into())?.to_zoned_datetime(jiff::tz::TimeZone::system()))
+    }
+
+    /// A time of a thread, on its node's `CLOCK_MONOTONIC_RAW`.
+    pub fn raw_time(&self, thread: usize, time: Nanos) -> Nanos {
+        let host = &self.hosts[self.member_of(thread).host];
+        host.run.started_raw.wrapping_add(self.start).wrapping_add(time).wrapping_sub(host.offset)
+    }
+
+    pub fn timeline_end(&self) -> Nanos {
+        self.timeline_cut.unwrap_or(self.duration).min(self.duration)
+    }
+
+    /// The members that a communicator's groups have, for those of this experiment's world.
+    pub fn members_of(&self, communicator: &Communicator) -> [Vec<Option<usize>>; 2] {
+        let ranks = self.ranks();
+        let find = |&rank: &u32| {
+            let key = |member: &Member| {
+                member.process.rank.as_ref().map(|it| (it.world.cmp(&communicator.world), it.rank.cmp(&rank)))
+            };
+            ranks
+                .binary_search_by(|member| {
+                    key(member).map_or(std::cmp::Ordering::Greater, |(world, rank)| world.then(rank))
+                })
+                .ok()
+        };
+        communicator.groups.each_ref().map(|group| group.iter().map(find).collect())
+    }
+
+    /// Says which thread it is.
+    pub fn describe(&self, thread: usize) -> String {
+        let member = self.member_of(thread);
+        let process =
+            member.rank().map_or_else(|| format!("process {}", member.process.pid), |rank| format!("rank {rank}"));
+        if thread == member.threads.start {
+            process
+        } else {
+            format!("{process} thread {}", thread - member.threads.start)
+        }
     }
 
     pub fn has_timeline(&self) -> bool {

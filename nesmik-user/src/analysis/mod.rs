@@ -1,11 +1,20 @@
 //! What the back ends share: one view of all nodes' recordings, and the figures derived from it.
 
+mod call_tree;
+mod critical_path;
+mod cut;
 mod events;
 mod experiment;
+mod links;
 mod pop;
+mod stream;
 mod totals;
 
-pub use events::Event;
+pub use call_tree::{CallTree, Path};
+pub use critical_path::{CriticalPath, Factors};
+pub use cut::Cut;
+pub use events::{Event, Step};
 pub use experiment::{Experiment, Host, Member, Thread};
+pub use links::{Message, Part, Team};
 pub use pop::{Efficiencies, Pop, Share};
 pub use totals::Totals;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Experiment, Thread};
 use crate::model::{Nanos, RegionId};
-use crate::recording::{Clocks, Node};
+use crate::recording::{Clocks, Node, Tally};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Totals {
@@ -38,6 +38,12 @@ impl Thread {
 }
 
 impl Experiment<'_> {
+    /// The sum of the tallies that are `wanted`.
+    pub fn tally(&self, wanted: impl Fn(&Tally) -> bool) -> u64 {
+        let tallies = self.threads.iter().flat_map(|thread| &thread.tallies);
+        tallies.filter(|(tally, _)| wanted(tally)).fold(0, |sum, (_, &amount)| sum.saturating_add(amount))
+    }
+
     /// Summed over threads.
     pub fn flat(&self) -> BTreeMap<RegionId, Totals> {
         let mut flat: BTreeMap<RegionId, Totals> = BTreeMap::new();

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 
 use super::Output;
-use crate::analysis::Experiment;
+use crate::analysis::{self, Experiment};
 use crate::model::{Nanos, Process, Region, Tid, printable};
 use crate::recording::Step;
 
@@ -48,7 +48,13 @@ pub fn write(experiment: &Experiment, _: &Output) -> Result<()> {
     let replayed = experiment.replay(|event| {
         let (process, tid) =
             (&experiment.member_of(event.thread).process, experiment.threads[event.thread].summary.tid);
-        printer.print(event.time, process, tid, &event.step, &experiment.regions);
+        let step = match event.step {
+            analysis::Step::Enter { region, is_new: true, .. } => Step::Enter(region),
+            analysis::Step::Enter { region, .. } => Step::Resume(region),
+            analysis::Step::Leave(region) => Step::Leave(region),
+            _ => return Ok(()),
+        };
+        printer.print(event.time, process, tid, &step, &experiment.regions);
         Ok(())
     });
     printer.flush();

@@ -1,28 +1,34 @@
 //! The folder that back ends write into. A file appears whole or not at all.
 
+use std::collections::BTreeSet;
 use std::fs::{File, Permissions};
 use std::io::{BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::Settings;
+
 const BUFFER_BYTES: usize = 256 << 10;
 
+#[derive(Clone)]
 pub struct Output<'a> {
-    folder: &'a Path,
+    pub folder: PathBuf,
+    /// The last part of that, in a run with several worlds.
+    pub part: String,
+    pub settings: &'a Settings,
+    /// See [`super::Conversion::labels`].
+    pub labels: &'a BTreeSet<String>,
 }
 
-impl<'a> Output<'a> {
-    pub fn new(folder: &'a Path) -> Self {
-        Self { folder }
-    }
-
-    pub fn file(&self, name: &str, write: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<()> {
+impl Output<'_> {
+    pub fn file(&self, name: impl AsRef<Path>, write: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<()> {
         let path = self.folder.join(name);
         let create = || {
-            std::fs::create_dir_all(self.folder)?;
-            let draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(self.folder)?;
+            let folder = path.parent().context("it names no file")?;
+            std::fs::create_dir_all(folder)?;
+            let draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
             let mut writer = BufWriter::with_capacity(BUFFER_BYTES, draft.as_file());
             write(&mut writer)?;
             writer.flush()?;
@@ -33,10 +39,44 @@ impl<'a> Output<'a> {
         create().with_context(|| format!("cannot write {}", path.display()))
     }
 
-    pub fn json(&self, name: &str, value: &impl serde::Serialize) -> Result<()> {
+    pub fn text(&self, name: &str, text: &str) -> Result<()> {
+        self.file(name, |file| Ok(file.write_all(text.as_bytes())?))
+    }
+
+    pub fn json(&self, name: impl AsRef<Path>, value: &impl serde::Serialize) -> Result<()> {
         self.file(name, |file| {
             serde_json::to_writer_pretty(&mut *file, value)?;
             Ok(writeln!(file)?)
         })
+    }
+
+    /// A file without a name, on the outputs' disk.
+    pub fn scratch(&self) -> Result<File> {
+        std::fs::create_dir_all(&self.folder)
+            .and_then(|()| tempfile::tempfile_in(&self.folder))
+            .with_context(|| self.failure())
+    }
+
+    /// Fills a folder, which then takes the place of an earlier one.
+    pub fn subfolder(&self, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        let create = || {
+            std::fs::create_dir_all(&self.folder)?;
+            let draft = tempfile::tempdir_in(&self.folder)?;
+            std::fs::create_dir(draft.path().join("new"))?;
+            fill(&draft.path().join("new"))?;
+            // The earlier one goes with the draft.
+            let _ = std::fs::rename(self.folder.join(name), draft.path().join("old"));
+            anyhow::Ok(std::fs::rename(draft.path().join("new"), self.folder.join(name))?)
+        };
+        create().with_context(|| self.failure())
+    }
+
+    /// Removes an earlier output that would not fit the new ones.
+    pub fn remove(&self, name: &str) {
+        let _ = std::fs::remove_file(self.folder.join(name));
+    }
+
+    fn failure(&self) -> String {
+        format!("cannot write into {}", self.folder.display())
     }
 }

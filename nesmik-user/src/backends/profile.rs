@@ -1,6 +1,7 @@
 //! What every run gives: `profile.json`, and the top regions on the terminal.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -8,9 +9,9 @@ use serde_json::{Value, json};
 
 use super::{Output, table};
 use crate::analysis::{Experiment, Totals};
-use crate::model::{Region, duration};
+use crate::model::{Region, Volume, duration};
 use crate::progress::{print, warn};
-use crate::recording::Clock;
+use crate::recording::{Clock, Tally};
 
 const SCHEMA: u32 = 1;
 const TOP_REGIONS: usize = 20;
@@ -36,8 +37,10 @@ pub fn write_json(experiment: &Experiment, output: &Output) -> Result<()> {
             "tid": thread.summary.tid,
             "rank": member.rank(),
             "program": member.process.program,
+            "probe_ns": thread.summary.probe_time,
         })
     });
+    let bytes = bytes(experiment);
     let regions = regions(experiment).into_iter().map(|(region, totals)| {
         json!({
             "name": region.label,
@@ -47,23 +50,64 @@ pub fn write_json(experiment: &Experiment, output: &Output) -> Result<()> {
             "exact": region.doubts.is_empty(),
             "doubts": region.doubts.iter().map(ToString::to_string).collect::<Value>(),
             "counters": {},
+            "bytes": bytes.get(&region.label),
             "kind": region.kind.name(),
             "object": region.object,
             "file": region.source.as_ref().map(|source| &source.file),
             "line": region.source.as_ref().map(|source| source.line),
         })
     });
+    let count = |tally| experiment.tally(|it| *it == tally);
     let profile = json!({
         "schema": SCHEMA,
         "lost_events": experiment.lost_events,
         "duration_ns": experiment.duration,
         "doubts": experiment.doubts.iter().map(ToString::to_string).collect::<Value>(),
         "timeline_cut_ns": experiment.timeline_cut,
+        "messages": {
+            "sent": experiment.tally(|it| matches!(it, Tally::MessagesTo(_))),
+            "matched": count(Tally::Matched),
+            "unmatched_sends": count(Tally::UnmatchedSend),
+            "unmatched_receives": count(Tally::UnmatchedReceive),
+            "matched_collective_calls": count(Tally::MatchedCollective),
+            "unmatched_collective_calls": count(Tally::UnmatchedCollective),
+            "unknown_calls": count(Tally::UnknownCall),
+        },
+        "peers": peers(experiment),
         "threads": threads.collect::<Value>(),
         "regions": regions.collect::<Value>(),
         "unprobed": experiment.unprobed,
     });
     output.json("profile.json", &profile)
+}
+
+/// By region, with Score-P's names.
+fn bytes<'a>(experiment: &'a Experiment) -> BTreeMap<&'a String, BTreeMap<&'static str, u64>> {
+    let mut bytes: BTreeMap<_, BTreeMap<_, u64>> = BTreeMap::new();
+    for thread in &experiment.threads {
+        for (&tally, &amount) in &thread.tallies {
+            let Tally::Bytes(volume, node) = tally else { continue };
+            let label = &experiment.region(thread.tree[node as usize].region).label;
+            let sum = bytes.entry(label).or_default().entry(Volume::ALL[volume as usize].1).or_default();
+            *sum = sum.saturating_add(amount);
+        }
+    }
+    bytes
+}
+
+fn peers(experiment: &Experiment) -> Value {
+    let mut sums: BTreeMap<(Option<u32>, u32), [u64; 2]> = BTreeMap::new();
+    for thread in &experiment.threads {
+        for (&tally, &amount) in &thread.tallies {
+            let (Tally::MessagesTo(peer) | Tally::BytesTo(peer)) = tally else { continue };
+            let sum = &mut sums.entry((experiment.members[thread.member].rank(), peer)).or_default()
+                [usize::from(tally == Tally::BytesTo(peer))];
+            *sum = sum.saturating_add(amount);
+        }
+    }
+    sums.into_iter()
+        .map(|((from, to), [messages, bytes])| json!({"from": from, "to": to, "messages": messages, "bytes": bytes}))
+        .collect()
 }
 
 fn show(experiment: &Experiment) {
@@ -90,6 +134,20 @@ fn show(experiment: &Experiment) {
     }
     for doubt in shown.iter().flat_map(|(region, _)| &region.doubts).chain(&experiment.doubts).sorted().dedup() {
         print(format_args!(" ~ not exact: {doubt}"));
+    }
+    let share = |it: &crate::recording::ThreadSummary| {
+        it.probe_time as f64 / it.end.saturating_sub(it.begin).max(experiment.duration / 10).max(1) as f64
+    };
+    if let Some(most) =
+        experiment.threads.iter().map(|thread| share(&thread.summary)).reduce(f64::max).filter(|&most| most > 0.0)
+    {
+        print(format_args!(" Measuring took at most {:.1}% of a thread's time.", 100.0 * most));
+    }
+    let [sends, receives] =
+        [Tally::UnmatchedSend, Tally::UnmatchedReceive].map(|tally| experiment.tally(|it| *it == tally));
+    if sends > 0 || receives > 0 {
+        let matched = experiment.tally(|it| *it == Tally::Matched);
+        print(format_args!(" Messages: {matched} matched; {sends} sends and {receives} receives are not."));
     }
     print("");
     warn_of_gaps(experiment);

@@ -3,7 +3,7 @@
 use comfy_table::{CellAlignment, Table, presets};
 use itertools::Itertools;
 
-use crate::model::printable;
+use crate::model::{Region, printable};
 
 const MAX_NAME_CHARS: usize = 80;
 
@@ -21,4 +21,9 @@ pub fn short_name(name: &str) -> String {
         Some((end, _)) => printable(&name[..end]) + "...",
         None => printable(name),
     }
+}
+
+/// A region's label, with `~` if its figures are not exact.
+pub fn marked(region: &Region) -> String {
+    format!("{}{}", region.label, if region.doubts.is_empty() { "" } else { " ~" })
 }

@@ -1,14 +1,18 @@
 use std::ffi::OsString;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{StringValueParser, TypedValueParser};
 use clap::{Arg, ArgGroup, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::backends::{self, Backend};
+use crate::analysis::Cut;
+use crate::apis::annotations::Custom;
+use crate::backends::{self, Backend, Settings};
 use crate::control::Level;
 use crate::kernel;
-use crate::model::{Pattern, Selection};
+use crate::model::Pattern;
+use crate::plan::Selection;
 
 const EXAMPLES: &str = "Examples:
   sudo nesmik-trace --pid 4242 --duration 30s
@@ -46,13 +50,7 @@ impl Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Write outputs from the recordings of earlier runs
-    Convert {
-        /// Output folders of runs
-        #[arg(required = true, value_name = "DIR")]
-        folders: Vec<PathBuf>,
-        #[command(flatten)]
-        backends: Backends,
-    },
+    Convert(Convert),
     /// Show the functions of a file or process, and why any cannot be probed
     List(List),
     /// Show where each rank of a job is, without setting a probe
@@ -81,8 +79,6 @@ pub struct Run {
     /// The first level, unless the control file sets one [default: the highest that the back ends use]
     #[arg(long, env = "NESMIK_MEASUREMENT_LEVEL", ignore_case = true)]
     pub level: Option<Level>,
-    #[command(flatten)]
-    pub backends: Backends,
     /// Output folder [default: nesmik-<program>-<time>]
     #[arg(short, long, value_name = "DIR")]
     pub output: Option<PathBuf>,
@@ -101,6 +97,45 @@ pub struct Run {
     /// A program to launch and measure, with its arguments
     #[arg(last = true, group = "targets")]
     pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub backends: Backends,
+    /// SCOREP: a Score-P filter file, which narrows the selected functions
+    #[arg(long, value_name = "FILE", env = "SCOREP_FILTERING_FILE")]
+    pub scorep_filter: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Convert {
+    /// Output folders of runs; their Paraver traces get one numbering
+    #[arg(required = true, value_name = "DIR")]
+    pub folders: Vec<PathBuf>,
+    /// Where to write, for one run [default: its own folder]
+    #[arg(short, long, value_name = "DIR")]
+    pub output: Option<PathBuf>,
+    /// Leave out what is earlier, counted from the attach
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    from: Option<Duration>,
+    /// Leave out what is later
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    to: Option<Duration>,
+    /// Keep only these ranks, such as 0-3,8
+    #[arg(long, value_delimiter = ',', value_parser = ranks)]
+    ranks: Vec<RangeInclusive<u32>>,
+    #[command(flatten)]
+    pub backends: Backends,
+}
+
+impl Convert {
+    pub fn cut(&self) -> Cut {
+        let [from, to] = [self.from, self.to].map(|time| time.map(|it| it.as_nanos().try_into().unwrap_or(u64::MAX)));
+        Cut { from, to, ranks: self.ranks.clone() }
+    }
+}
+
+fn ranks(text: &str) -> Result<RangeInclusive<u32>, String> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let range = first.trim().parse().ok().zip(last.trim().parse().ok()).map(|(first, last)| first..=last);
+    range.filter(|range| !range.is_empty()).ok_or("write ranks like 0-3,8".into())
 }
 
 #[derive(Args)]
@@ -111,11 +146,19 @@ pub struct Functions {
     /// Functions to leave out
     #[arg(short = 'x', long, value_name = "PATTERN[@OBJECT]", value_parser = pattern())]
     exclude: Vec<Pattern>,
+    /// The program's own functions that start and stop a named region; N is the argument with the name
+    #[arg(long, value_name = "START[:N],STOP[:N]")]
+    annotation: Vec<Custom>,
 }
 
 impl From<Functions> for Selection {
     fn from(functions: Functions) -> Self {
-        Self { include: functions.function, exclude: functions.exclude }
+        Self {
+            include: functions.function,
+            exclude: functions.exclude,
+            annotations: functions.annotation,
+            ..Self::default()
+        }
     }
 }
 
@@ -124,6 +167,8 @@ pub struct Backends {
     /// Outputs to write [default: TALP]
     #[arg(short, long, value_name = "NAME", env = "NESMIK_BACKEND", value_delimiter = ',', value_parser = backends::find)]
     backend: Vec<&'static Backend>,
+    #[command(flatten)]
+    pub settings: Settings,
 }
 
 impl Backends {
@@ -145,6 +190,7 @@ pub struct List {
 }
 
 #[derive(Args)]
+#[command(next_help_heading = None)]
 pub struct KernelOptions {
     /// Log what the collector and its eBPF programs do
     #[arg(short, long, global = true)]

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use crate::collector::has_privilege;
 use crate::kernel::{Kernel, Options, Tracefs, has_uprobe_multi};
 use crate::model::printable;
-use crate::plan::is_mpi_library;
+use crate::plan::mpi_abi;
 use crate::symbols::{Binary, open_regular};
 
 const PMUS: &str = "/sys/bus/event_source/devices";
@@ -150,7 +150,7 @@ fn mpi_libraries() -> Finding {
         .filter_map(|it| it.path().canonicalize().ok());
     let is_mpi = |path: &std::path::PathBuf| {
         open_regular(path)
-            .is_ok_and(|file| Binary::read(file, path, "/".as_ref()).is_ok_and(|binary| is_mpi_library(&binary)))
+            .is_ok_and(|file| Binary::read(file, path, "/".as_ref()).is_ok_and(|binary| mpi_abi(&binary).is_some()))
     };
     match paths.unique().filter(is_mpi).map(|path| path.display().to_string()).join(", ") {
         none if none.is_empty() => {

@@ -7,9 +7,10 @@ use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
 use super::arguments::List;
+use crate::apis::Meaning;
 use crate::arch::Handling;
-use crate::model::{Pattern, RegionKind, Selection, printable};
-use crate::plan::{Files, Loaded, Selector, explain_unmatched};
+use crate::model::{Pattern, printable};
+use crate::plan::{Files, Loaded, Selection, Selector, explain_unmatched};
 use crate::progress::warn;
 use crate::symbols::{Binary, DebugInfo, InlinedFunction, open_regular};
 use crate::targets::{self, AddressSpace};
@@ -66,14 +67,12 @@ fn read_processes(ids: &[u32]) -> Result<Vec<Loaded>> {
 }
 
 /// A line per function, with tabs between its name, file, source and remarks.
-fn describe(file: &Loaded, selector: &mut Selector, with_mpi: bool) -> Vec<String> {
+fn describe(file: &Loaded, selector: &mut Selector, with_runtimes: bool) -> Vec<String> {
     let mut chosen = selector.choose(file);
-    chosen.retain(|function| function.kind == RegionKind::Function || with_mpi || selector.names(&function.name));
+    chosen.retain(|function| function.meaning == Meaning::Function || with_runtimes || selector.names(&function.name));
     let mut debug = DebugInfo::default();
     if selector.searches_any(file) && (file.is_application() || !chosen.is_empty()) {
-        let damaged =
-            |error| warn(format_args!("cannot read the debug information of {}: {error}", file.binary.path.display()));
-        debug = DebugInfo::read(&file.binary).map_err(damaged).unwrap_or_default();
+        debug = DebugInfo::read(&file.binary).map_err(|error| warn(format_args!("{error:#}"))).unwrap_or_default();
     }
     debug.inlined.retain(|function| selector.wants(file, &function.name));
     let inlined: HashSet<&str> = debug.inlined.iter().map(|function| &*function.name.full).collect();

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod client;
+mod convert;
 mod doctor;
 mod launch;
 mod list;
@@ -11,16 +12,14 @@ mod user;
 mod watch;
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use arguments::{Arguments, Backends, Command};
+use arguments::{Arguments, Command};
 use client::Collector;
 
+use crate::collector;
 use crate::progress::say;
-use crate::recording::Recording;
-use crate::{backends, collector};
 
 /// Marks an error as a mistake in what the user wrote, which has an exit status of its own.
 #[derive(Debug)]
@@ -39,7 +38,7 @@ pub fn main() -> ExitCode {
     let done = |result: Result<()>| result.map(|()| ExitCode::SUCCESS);
     let outcome = match command {
         None => run::run(run, options.into()),
-        Some(Command::Convert { folders, backends }) => done(convert(&folders, &backends)),
+        Some(Command::Convert(arguments)) => done(convert::convert(&arguments)),
         Some(Command::List(arguments)) => done(list::list(arguments)),
         Some(Command::Status { pid }) => done(status::status(&pid, options.into())),
         Some(Command::Doctor) => doctor::doctor(options.into()),
@@ -49,13 +48,6 @@ pub fn main() -> ExitCode {
         say(format_args!("error: {error:#}"));
         ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
     })
-}
-
-fn convert(folders: &[PathBuf], chosen: &Backends) -> Result<()> {
-    user::become_caller()?;
-    // A limit on file size is then an error like a full disk.
-    collector::ignore(libc::SIGXFSZ)?;
-    folders.iter().try_for_each(|folder| backends::write_all(&Recording::open_all(folder)?, folder, &chosen.get()))
 }
 
 /// Prints a subcommand's result. A reader that has left, like `head`, is no failure.

@@ -7,18 +7,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
-use nesmik_common::record::Record;
 
 use super::launch::Launched;
 use super::user::Environment;
 use super::watch::Watch;
 use super::{Collector, Usage, arguments};
-use crate::backends::{self, Backend, Printer};
+use crate::backends::{self, Backend, Conversion, Printer, Settings};
 use crate::collector::{Job, Report, Targets};
 use crate::control::{Control, Level};
 use crate::kernel::Options;
 use crate::measure::Measurement;
-use crate::model::{Pid, Selection, printable};
+use crate::model::{Filter, Pattern, Pid, printable};
+use crate::plan::Selection;
 use crate::progress::{say, warn};
 use crate::recording::{Run, Writer};
 use crate::targets;
@@ -35,23 +35,29 @@ struct Session {
     duration: Option<Duration>,
     /// `Default`, when it follows the run.
     printer: Option<Printer>,
+    /// The control file's names that are no function's, and what to say of each.
+    unmatched: Vec<(Pattern, String)>,
     has_begun: bool,
 }
 
 pub fn run(arguments: arguments::Run, options: Options) -> Result<ExitCode> {
-    let (mut collector, (control, pids, environment)) = Collector::start(|environment| {
+    let (mut backends, settings) = (arguments.backends.get(), &arguments.backends.settings);
+    let (mut collector, (control, filter, pids, environment)) = Collector::start(|environment| {
         let control = arguments.config.as_deref().map(Control::read).transpose().map_err(Usage)?.unwrap_or_default();
         let pids: Vec<Pid> = arguments.pid.iter().map(|&id| targets::find(id)).try_collect()?;
-        Ok((control, pids, environment))
+        let filter = arguments.scorep_filter.as_deref().filter(|_| backends.contains(&backends::SCOREP));
+        Ok((control, filter.map(Filter::read).transpose().map_err(Usage)?.unwrap_or_default(), pids, environment))
     })?;
 
-    let mut backends = arguments.backends.get();
     let is_live = !arguments.record_only && backends.contains(&backends::DEFAULT);
-    let level =
-        control.initial.or(arguments.level).or(backends.iter().map(|backend| backend.uses).max()).unwrap_or_default();
+    let level = control
+        .initial
+        .or(arguments.level)
+        .or(backends.iter().map(|backend| backend.uses(settings)).max())
+        .unwrap_or_default();
     backends.retain(|backend| !(is_live && *backend == backends::DEFAULT));
     let has_timeline =
-        level == Level::Trace || control.asks_for(Level::Trace) || backends.iter().any(|it| it.reads_timeline);
+        level == Level::Trace || control.asks_for(Level::Trace) || backends.iter().any(|it| it.needs_timeline());
     let program = match arguments.command.first() {
         Some(program) => Path::new(program).file_name().unwrap_or_default().display().to_string(),
         None => pids.iter().find_map(|&pid| targets::live_thread(pid)).map(targets::program).unwrap_or_default(),
@@ -59,9 +65,17 @@ pub fn run(arguments: arguments::Run, options: Options) -> Result<ExitCode> {
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let output = arguments.output.unwrap_or_else(|| new_folder(&program));
     let writer = Writer::create(&output, &host, arguments.max_size.map(|size| size.0))?;
-    let run = Run { host, program, started: 0, cpus: targets::node_cpus(), level, has_timeline };
+    let run = Run {
+        host,
+        program,
+        cpus: targets::node_cpus(),
+        level,
+        has_timeline,
+        is_late: !pids.is_empty(),
+        ..Run::default()
+    };
 
-    let mut selection = Selection::from(arguments.functions);
+    let mut selection = Selection { filter, ..arguments.functions.into() };
     selection.include.extend(control.directives.iter().map(|it| &it.region).unique_by(|it| it.text()).cloned());
     let targets = if pids.is_empty() { Targets::Launched } else { Targets::Running(pids) };
     let launched = Launched::default();
@@ -76,10 +90,11 @@ pub fn run(arguments: arguments::Run, options: Options) -> Result<ExitCode> {
         launched,
         duration: arguments.duration,
         printer: is_live.then(Printer::default),
+        unmatched: Vec::new(),
         has_begun: false,
     };
     let measured = asked.and_then(|()| session.follow());
-    session.finish(measured, &output, (!arguments.record_only).then_some(&backends))
+    session.finish(measured, &output, (!arguments.record_only).then_some((&backends, settings)))
 }
 
 fn new_folder(program: &str) -> PathBuf {
@@ -99,13 +114,18 @@ fn new_folder(program: &str) -> PathBuf {
 impl Session {
     fn follow(&mut self) -> Result<()> {
         let mut watch = Watch::new(self.duration, self.printer.is_some() || !self.command.is_empty());
-        let (mut records, mut last_alive) = (0, Some(Instant::now()));
+        let mut last_alive = Some(Instant::now());
         while let Some(report) = self.collector.next()? {
             match &report {
                 Report::Warning(text) => watch.aside(|| warn(text)),
-                Report::Records(bytes) => records += (bytes.len() / size_of::<Record>()) as u64,
+                // An annotation may yet turn out to have that name.
+                Report::Unmatched(pattern, text) if self.measurement.is_directed(pattern) => {
+                    self.unmatched.push((pattern.clone(), text.clone()))
+                }
+                Report::Unmatched(_, text) => watch.aside(|| warn(text)),
+
                 Report::Reached(_) if self.has_begun => {
-                    watch.update(records, self.measurement.writer().size());
+                    watch.update(self.measurement.records, self.measurement.writer().size());
                     if self.launched.has_ended() != Some(true) {
                         last_alive = Some(Instant::now());
                     } else if last_alive.take_if(|time| time.elapsed() > LINGERING).is_some() {
@@ -143,22 +163,33 @@ impl Session {
         let Some(printer) = self.printer.as_mut().filter(|_| !self.measurement.events().is_empty()) else { return };
         for event in self.measurement.events() {
             if let Some((process, tid)) = self.measurement.thread(event.thread) {
-                printer.print(event.time, process, tid, &event.step, &self.measurement.tables().regions);
+                printer.print(event.time, process, tid, &event.step, self.measurement.regions());
             }
         }
         printer.flush();
     }
 
     /// Writes what there is, whatever has gone wrong, and then leaves the last word to a launched command.
-    fn finish(self, measured: Result<()>, output: &Path, backends: Option<&Vec<&Backend>>) -> Result<ExitCode> {
+    fn finish(
+        self,
+        measured: Result<()>,
+        output: &Path,
+        backends: Option<(&[&Backend], &Settings)>,
+    ) -> Result<ExitCode> {
         drop(self.collector);
         if !self.has_begun {
             self.measurement.discard();
             return measured.map(|()| ExitCode::FAILURE);
         }
         let (recording, recorded) = self.measurement.finish();
+        let is_found = |pattern: &Pattern| recording.tables.regions.iter().any(|region| pattern.matches(&region.name));
+        self.unmatched.iter().filter(|(pattern, _)| !is_found(pattern)).for_each(|(_, text)| warn(text));
         let has_regions = !recording.tables.regions.is_empty();
-        let written = backends.map_or(Ok(()), |backends| backends::write_all(&[recording], output, backends));
+        let recordings = [recording];
+        let written = backends.map_or(Ok(()), |(backends, settings)| {
+            let labels = Conversion::labels_of(&recordings).collect();
+            Conversion { backends, settings, cut: Default::default(), labels }.write(&recordings, output)
+        });
         let failures: Vec<_> = [measured, recorded, written].into_iter().filter_map(Result::err).collect();
         failures.iter().for_each(|error| say(format_args!("error: {error:#}")));
         let next = if backends.is_some() { "results are" } else { "the recording for `nesmik-trace convert` is" };

@@ -1,27 +1,26 @@
 //! Reads DWARF in the background, because it can take seconds and no probe depends on it.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::mpsc::{Sender, channel};
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::JoinHandle;
 
 use super::protocol::Report;
 use super::pump::Outbox;
 use crate::model::{Doubt, RegionId, RegionKind, Unprobed};
-use crate::plan::{Loaded, Planner, Selector};
+use crate::plan::{FileId, Loaded, Planner, Selector};
 use crate::symbols::{DebugInfo, InlinedFunction};
 
-struct Task {
-    file: Loaded,
+enum Task {
     /// The regions with code in the file, by start address.
-    bodies: Vec<(u64, RegionId)>,
-    selector: Selector,
+    Sources(Vec<(u64, RegionId)>),
+    Inlined(Selector),
 }
 
 /// Selected functions with inlined copies, and the files that hold those.
 type Inlined = Vec<(Loaded, Vec<InlinedFunction>)>;
 
 pub struct Describer {
-    tasks: Sender<Task>,
+    tasks: Sender<(FileId, Loaded, Task)>,
     thread: JoinHandle<Inlined>,
     outbox: Outbox,
 }
@@ -30,14 +29,17 @@ impl Describer {
     pub fn start(outbox: Outbox) -> Self {
         let (tasks, queue) = channel();
         let reports = outbox.clone();
-        let thread =
-            std::thread::spawn(move || queue.into_iter().filter_map(|task| describe(task, &reports)).collect());
+        let thread = std::thread::spawn(move || describe(queue, &reports));
         Self { tasks, thread, outbox }
     }
 
-    pub fn describe(&self, file: &Loaded, bodies: Vec<(u64, RegionId)>, selector: &Selector) {
-        if file.is_application() && selector.searches_any(file) || !bodies.is_empty() {
-            let _ = self.tasks.send(Task { file: file.clone(), bodies, selector: selector.clone() });
+    pub fn find_sources(&self, id: FileId, file: &Loaded, bodies: Vec<(u64, RegionId)>) {
+        let _ = self.tasks.send((id, file.clone(), Task::Sources(bodies)));
+    }
+
+    pub fn find_inlined(&self, id: FileId, file: &Loaded, selector: &Selector) {
+        if selector.searches_any(file) {
+            let _ = self.tasks.send((id, file.clone(), Task::Inlined(selector.clone())));
         }
     }
 
@@ -70,21 +72,33 @@ impl Describer {
                 }
             }
         }
-        planner.explain_unmatched().into_iter().for_each(|text| self.outbox.send(Report::Warning(text)));
+        planner
+            .explain_unmatched()
+            .into_iter()
+            .for_each(|(pattern, text)| self.outbox.send(Report::Unmatched(pattern, text)));
     }
 }
 
-fn describe(Task { file, bodies, mut selector }: Task, outbox: &Outbox) -> Option<(Loaded, Vec<InlinedFunction>)> {
-    let damaged = |error| {
-        outbox.send(Report::Warning(format!(
-            "cannot read the debug information of {}: {error}",
-            file.binary.path.display()
-        )))
-    };
-    let DebugInfo { mut sources, mut inlined } = DebugInfo::read(&file.binary).map_err(damaged).ok()?;
-    for (address, region) in bodies {
-        sources.remove(&address).into_iter().for_each(|source| outbox.send(Report::Source(region, source)));
+fn describe(queue: Receiver<(FileId, Loaded, Task)>, outbox: &Outbox) -> Inlined {
+    let mut read: HashMap<FileId, DebugInfo> = HashMap::new();
+    let mut found = Inlined::new();
+    for (id, file, task) in queue {
+        let debug = read.entry(id).or_insert_with(|| {
+            DebugInfo::read(&file.binary)
+                .map_err(|error| outbox.send(Report::Warning(format!("{error:#}"))))
+                .unwrap_or_default()
+        });
+        match task {
+            Task::Sources(bodies) => {
+                let sources =
+                    bodies.into_iter().filter_map(|(address, region)| Some((region, debug.sources.remove(&address)?)));
+                sources.for_each(|(region, source)| outbox.send(Report::Source(region, source)));
+            }
+            Task::Inlined(mut selector) => {
+                let wanted = debug.inlined.drain(..).filter(|function| selector.wants(&file, &function.name)).collect();
+                found.push((file, wanted));
+            }
+        }
     }
-    inlined.retain(|function| selector.wants(&file, &function.name));
-    Some((file, inlined))
+    found
 }

@@ -1,8 +1,10 @@
 //! The privileged process. It keeps the probes in place and passes on what they see; it reads no configuration,
 //! starts no program and writes no file.
 
+mod calibration;
 mod catcher;
 mod describer;
+mod handles;
 mod protocol;
 mod pump;
 mod rights;

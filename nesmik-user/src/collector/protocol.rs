@@ -7,8 +7,13 @@ use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::apis::Meaning;
+use crate::apis::mpi::Library;
 use crate::kernel::Options;
-use crate::model::{Doubt, Nanos, Pid, Process, Region, RegionId, Selection, Source, Tid, Unprobed};
+use crate::model::{
+    Communicator, CommunicatorId, Costs, Doubt, Nanos, Pattern, Pid, Process, Region, RegionId, Source, Tid, Unprobed,
+};
+use crate::plan::Selection;
 
 #[derive(Serialize, Deserialize)]
 pub struct Request {
@@ -35,18 +40,28 @@ pub enum Targets {
 pub enum Report {
     /// The collector runs, and has its privilege.
     Hello,
-    Region(RegionId, Region),
+    Costs(Costs),
+    /// A probed function. The recording numbers its regions anew.
+    Region(RegionId, Region, Meaning),
     Source(RegionId, Source),
     /// About one region, or all.
     Doubt(Option<RegionId>, Doubt),
     Unprobed(Unprobed),
     Process(Process),
+    Library(Pid, Library),
+    Communicator(CommunicatorId, Communicator),
+    /// The pieces that the thread's last record has deferred.
+    Captured(Pid, Tid, #[serde(with = "serde_bytes")] Vec<u8>),
+    /// The thread is about to go on after this long.
+    Held(Pid, Tid, Nanos),
+    /// A pattern that has found no function, and what to tell the user.
+    Unmatched(Pattern, String),
     Warning(String),
     Attached {
         time: Nanos,
         threads: Vec<ThreadAtAttach>,
     },
-    /// An array of `Record`.
+    /// Each `Record`, followed by its pieces.
     Records(#[serde(with = "serde_bytes")] Vec<u8>),
     /// All that happened before this time has been reported.
     Reached(Nanos),

@@ -8,10 +8,9 @@ use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 use std::time::Duration;
 
 use anyhow::Result;
-use nesmik_common::record::Record;
 
 use super::protocol::{Report, send};
-use crate::kernel::Rings;
+use crate::kernel::{Batch, Rings};
 use crate::model::{Nanos, now};
 
 const PERIOD: Duration = Duration::from_millis(20);
@@ -35,7 +34,7 @@ impl Outbox {
 pub struct Pump {
     rings: Rings,
     inbox: Receiver<(Nanos, Report)>,
-    records: Vec<Record>,
+    records: Batch,
     reports: VecDeque<(Nanos, Report)>,
     lost: u64,
     is_detached: bool,
@@ -45,7 +44,7 @@ impl Pump {
     pub fn new(rings: Rings) -> (Self, Outbox) {
         let (sender, inbox) = channel();
         (
-            Self { rings, inbox, records: Vec::new(), reports: VecDeque::new(), lost: 0, is_detached: false },
+            Self { rings, inbox, records: Batch::default(), reports: VecDeque::new(), lost: 0, is_detached: false },
             Outbox(sender),
         )
     }
@@ -78,17 +77,18 @@ impl Pump {
         if std::mem::replace(&mut self.lost, lost) != lost && !self.is_detached {
             send(output, &Report::Lost(lost))?;
         }
-        self.records.sort_by_key(|record| record.time);
+        self.records.shrink();
+        self.records.index.sort_by_key(|&(time, ..)| time);
         loop {
             let next = self.reports.pop_front_if(|(time, _)| *time <= horizon);
             let until = next.as_ref().map_or(horizon, |(time, _)| *time);
-            let due = self.records.drain(..self.records.partition_point(|record| record.time <= until));
-            if due.len() > 0 && !self.is_detached {
-                send(output, &Report::Records(bytemuck::cast_slice(due.as_slice()).to_vec()))?;
+            let due = self.records.take(self.records.index.partition_point(|&(time, ..)| time <= until));
+            if !due.is_empty() && !self.is_detached {
+                send(output, &Report::Records(due))?;
             }
-            let Some((_, report)) = next else { return Ok(()) };
+            let Some((_, report)) = next else { return Ok(output.flush()?) };
             self.is_detached |= matches!(report, Report::Detached(_));
-            send(output, &report)?;
+            rmp_serde::encode::write(output, &report)?;
         }
     }
 }

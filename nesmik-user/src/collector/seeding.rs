@@ -7,6 +7,8 @@ use nesmik_common::state::{Frame, MAX_DEPTH};
 
 use super::protocol::ThreadAtAttach;
 use super::tracker::Tracker;
+use crate::apis::Meaning;
+use crate::apis::openmp::Construct;
 use crate::kernel::Tasks;
 use crate::model::RegionId;
 use crate::plan::Planner;
@@ -52,17 +54,21 @@ pub fn seed(tracker: &mut Tracker, tasks: &mut Tasks) -> Result<Seeded> {
 /// The frames that the probes would have pushed, outermost first.
 fn open_regions(planner: &mut Planner, stack: &ThreadStack) -> Vec<(RegionId, u64)> {
     let mut regions = Vec::new();
-    let (mut top, mut stage) = (Frame::ROOT, 0);
+    let (mut top, mut stage, mut in_team) = (Frame::ROOT, 0, false);
     for frame in stack.frames.iter().rev() {
         let Some(at) = frame.at.filter(|&(file, _)| !planner.files[file].binary.is_go) else { continue };
+        planner.outline_frame(at, frame.returns_to, in_team);
         let Some(open) = planner.open_call(at, frame.returns_to) else { continue };
+        let meaning = planner.meaning(open.region);
+        in_team = (in_team || meaning.is_outlined()) && !matches!(meaning, Meaning::OpenMp(Construct::Fork(_)));
+        let position = frame.position.saturating_add(meaning.is_outlined().into());
         let state = planner.state(open.region);
         let outer_stage = std::mem::replace(&mut stage, open.stage);
         let continues = top.region == open.region.0 && open.stage > outer_stage;
-        if !continues && top.admits(&state) && frame.position < top.position && regions.len() < MAX_DEPTH as usize {
+        if !continues && top.admits(&state) && position < top.position && regions.len() < MAX_DEPTH as usize {
             planner.saw_caller(open.region, frame.returns_to);
-            top = top.child(frame.position, open.region.0, &state);
-            regions.push((open.region, frame.position));
+            top = top.child(position, open.region.0, &state);
+            regions.push((open.region, position));
         }
     }
     regions

@@ -7,14 +7,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use nesmik_common::record::Topic;
 
+use super::calibration::calibrate;
 use super::catcher::{Catchers, Caught};
+use super::handles::Handles;
 use super::protocol::{Job, Report, Request, Targets, ThreadAtAttach};
 use super::pump::{Outbox, Pump};
 use super::rights::Rights;
 use super::seeding;
 use super::tracker::Tracker;
 use crate::kernel::Kernel;
-use crate::model::{Doubt, Pid, now};
+use crate::model::{Doubt, Pid, Tid, now};
 use crate::targets;
 
 const TICK: Duration = Duration::from_millis(10);
@@ -28,15 +30,17 @@ pub fn run(request: &Request, rights: Rights, stop: &AtomicBool, output: &mut (i
         rights.check_parent(request.front_end)?;
     }
     let mut kernel = Kernel::new(request.options)?;
-    let links = kernel.links()?;
+    let (mut links, mut maps, mut rings) = (kernel.links()?, kernel.maps()?, kernel.rings()?);
+    let costs = calibrate(&mut links, &mut maps, &mut rings)?;
     kernel.follow_processes()?;
-    let (pump, outbox) = Pump::new(kernel.rings()?);
-    let tracker = Tracker::new(selection.clone(), kernel.maps()?, links, rights, outbox.clone());
+    let (pump, outbox) = Pump::new(rings);
+    outbox.send(Report::Costs(costs));
+    let tracker = Tracker::new(selection.clone(), maps, links, rights, outbox.clone());
     let catchers = Catchers::start(kernel.holds()?)?;
 
     std::thread::scope(|scope| {
         let pump = scope.spawn(|| pump.run(output).inspect_err(|_| stop.store(true, Ordering::Relaxed)));
-        let mut session = Session { tracker, catchers, outbox, launcher: None };
+        let mut session = Session { tracker, catchers, handles: Handles::default(), outbox, launcher: None };
         let attached = match targets {
             Targets::Running(roots) => session.attach(roots, request.front_end, &mut kernel),
             Targets::Launched => {
@@ -62,6 +66,7 @@ pub fn run(request: &Request, rights: Rights, stop: &AtomicBool, output: &mut (i
 struct Session {
     tracker: Tracker,
     catchers: Catchers,
+    handles: Handles,
     outbox: Outbox,
     /// The front end, which is a target until it has started the command.
     launcher: Option<Pid>,
@@ -75,7 +80,9 @@ impl Session {
         family()?.into_iter().for_each(|pid| self.tracker.survey(pid));
         // What an adopted process starts is adopted by the kernel; what it started just before is found next time.
         while family()?.into_iter().filter(|&pid| self.tracker.adopt(pid)).count() > 0 {}
-        self.tracker.planner.explain_unmatched().into_iter().for_each(|text| self.tracker.warn(text));
+        for (pattern, text) in self.tracker.planner.explain_unmatched() {
+            self.outbox.send(Report::Unmatched(pattern, text));
+        }
         self.tracker.sync()?;
         // A library may have been loaded before the loader's probe was in.
         self.tracker.maps.targets().collect::<Vec<_>>().into_iter().for_each(|pid| self.tracker.survey(pid));
@@ -110,22 +117,24 @@ impl Session {
         let first = self.catchers.caught.recv_timeout(patience).ok();
         let mut caught: Vec<Caught> = first.into_iter().chain(self.catchers.caught.try_iter()).collect();
         caught.sort_by_key(|caught| caught.notice.time);
-        for Caught { notice, .. } in &caught {
+        for Caught { notice, stop } in &caught {
             if notice.topic == Topic::Fork as u8
                 && let Some(launcher) = self.launcher.take()
             {
                 self.tracker.abandon(launcher);
             }
             self.tracker.notice(notice);
+            if notice.is_deferred != 0 && stop.is_some() {
+                self.handles.capture(&mut self.tracker, notice);
+            }
         }
         let lacked = self.tracker.sync()?;
         for Caught { notice, stop } in &caught {
-            let (topic, waited) = (Topic::from_wire(notice.topic), (now() - notice.time) / 1000);
-            log::debug!("{topic:?} in thread {}: held {}, {waited} us", notice.tid, stop.is_some());
-        }
-        for Caught { notice, .. } in caught.iter().filter(|caught| caught.stop.is_none() && is_measuring) {
-            let has_ended = targets::live_thread(Pid(notice.pid)).is_none();
-            if notice.topic != Topic::Caller as u8 && (lacked || has_ended) {
+            let (pid, topic, waited) = (Pid(notice.pid), Topic::from_wire(notice.topic), now() - notice.time);
+            log::debug!("{topic:?} in thread {}: held {}, {} us", notice.tid, stop.is_some(), waited / 1000);
+            if stop.is_some() {
+                self.outbox.send(Report::Held(pid, Tid(notice.tid), waited));
+            } else if is_measuring && topic != Some(Topic::Call) && (lacked || targets::live_thread(pid).is_none()) {
                 self.outbox.send(Report::Doubt(None, Doubt::LateProbes));
             }
         }

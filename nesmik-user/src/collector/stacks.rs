@@ -6,9 +6,10 @@ use anyhow::Result;
 
 use super::protocol::{Call, Request, Stack};
 use super::rights::Rights;
+use crate::apis::Meaning;
 use crate::kernel::Kernel;
-use crate::model::{Pid, Process, Selection};
-use crate::plan::{Class, Planner};
+use crate::model::{Pid, Process};
+use crate::plan::{Class, Planner, Selection};
 use crate::snapshot::{self, StackFrame};
 use crate::symbols::source_name;
 use crate::targets::{self, AddressSpace};
@@ -22,8 +23,7 @@ pub fn take(roots: &[Pid], request: &Request, rights: Rights) -> Result<Vec<Stac
         let Some(thread) = targets::live_thread(pid).filter(|&thread| rights.may_follow(thread)) else { continue };
         let Ok(space) = AddressSpace::of(thread) else { continue };
         let layout = planner.survey(&space);
-        let has_mpi = layout.files.iter().any(|&file| planner.is_mpi_library(file));
-        let rank = has_mpi.then(|| targets::rank(pid, &targets::environment(thread)));
+        let rank = planner.mpi_library(&layout).map(|_| targets::rank(pid, &targets::environment(thread)));
         found.insert(pid, (Process { pid, program: targets::program(thread), rank, ..Process::default() }, layout));
     }
     let mut maps = kernel.maps()?;
@@ -43,7 +43,9 @@ fn call(planner: &mut Planner, frame: &StackFrame) -> Call {
     let Some((file, address)) = frame.at else {
         return Call { function: None, object: "code in no file".into(), is_application: false, mpi: None };
     };
-    let open = planner.open_call((file, address), frame.returns_to);
+    let open = planner
+        .open_call((file, address), frame.returns_to)
+        .filter(|open| planner.meaning(open.region) == Meaning::Mpi);
     let mpi = open.and_then(|open| planner.catalog.get(open.region)).map(|region| region.label.clone());
     let file = &planner.files[file];
     let names =

@@ -1,19 +1,23 @@
 //! Keeps every target's probes in step with its code.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::mem::take;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use itertools::Itertools;
+use nesmik_common::capture::Known;
 use nesmik_common::record::{Notice, Topic};
 use nesmik_common::site::Role;
+use nesmik_common::state::Pair;
 
 use super::describer::Describer;
 use super::protocol::Report;
 use super::pump::Outbox;
 use super::rights::Rights;
+use crate::apis::mpi::Library;
 use crate::kernel::{Links, Maps, Scope};
-use crate::model::{Doubt, Pid, Process, RegionId, Selection, Tid};
-use crate::plan::{Class, FileId, Layout, Planner};
+use crate::model::{Doubt, Pid, Process, RegionId, Tid};
+use crate::plan::{Class, FileId, Layout, Planner, Selection};
 use crate::targets::{self, AddressSpace};
 
 /// Up to this many processes get a link each, which spares other users of the file. Each link slows every hit.
@@ -23,6 +27,7 @@ const MAX_PRIVATE_USERS: usize = 4;
 pub struct Target {
     pub process: Process,
     pub layout: Layout,
+    pub mpi: Option<(FileId, Library)>,
     /// The thread through which we see it.
     thread: Tid,
     /// A rank's forked child has its environment, but is no rank.
@@ -41,6 +46,10 @@ pub struct Tracker {
     describer: Describer,
     /// Whether one link serves all processes. Decided when the file gets its first probe.
     is_shared: HashMap<FileId, bool>,
+    /// The handles that the kernel knows of each process.
+    handles: HashMap<Pid, HashSet<Pair>>,
+    /// Whether the kernel has no room for more, so that nothing is captured any longer.
+    is_full: bool,
     /// The processes whose code has changed since the last [`Self::sync`].
     changed: BTreeSet<Pid>,
     /// The processes that we have said we do not measure.
@@ -50,8 +59,8 @@ pub struct Tracker {
 impl Tracker {
     pub fn new(selection: Selection, maps: Maps, links: Links, rights: Rights, outbox: Outbox) -> Self {
         let (planner, describer) = (Planner::new(selection), Describer::start(outbox.clone()));
-        let (targets, is_shared, changed, refused) = Default::default();
-        Self { planner, maps, targets, links, rights, outbox, describer, is_shared, changed, refused }
+        let (targets, is_shared, handles, is_full, changed, refused) = Default::default();
+        Self { planner, maps, targets, links, rights, outbox, describer, is_shared, handles, is_full, changed, refused }
     }
 
     /// Looks at what a process is running now.
@@ -69,9 +78,20 @@ impl Tracker {
         let since = self.maps.since(pid).unwrap_or(0);
         let known = self.planner.files.iter().count();
         let layout = self.planner.survey(&space);
-        self.report();
-        for (file, loaded) in self.planner.files.iter().skip(known) {
-            self.describer.describe(loaded, self.planner.bodies(file).collect(), &self.planner.selector);
+        for (id, file) in self.planner.files.iter().skip(known).filter(|(_, file)| file.is_application()) {
+            self.describer.find_inlined(id, file, &self.planner.selector);
+        }
+        // Another function or object may now come to lie where a known one was.
+        let has_less = |it: &Target| {
+            it.process.since != since
+                || it
+                    .layout
+                    .files
+                    .iter()
+                    .any(|file| !layout.files.contains(file) && self.planner.files[*file].is_application())
+        };
+        if self.targets.get(&pid).is_some_and(has_less) {
+            self.forget_handles(pid);
         }
 
         let target = self.targets.entry(pid).or_default();
@@ -81,13 +101,17 @@ impl Tracker {
             let siblings = targets::local_ranks(&targets::environment(thread)).unwrap_or(0) as usize;
             *target = Target { process, siblings, ..Target::default() };
         }
-        let has_mpi = layout.files.iter().any(|&file| self.planner.is_mpi_library(file));
-        if has_mpi && !target.is_fork && target.process.rank.is_none() {
+        let mpi = self.planner.mpi_library(&layout);
+        if mpi.is_some() && !target.is_fork && target.process.rank.is_none() {
             target.process.rank = Some(targets::rank(pid, &targets::environment(thread)));
         }
         target.process.cpus = targets::cpus(thread);
         if target.process != before {
             self.outbox.send(Report::Process(target.process.clone()));
+        }
+        if let Some((file, abi)) = mpi.filter(|_| target.mpi.is_none()) {
+            let library = Library::new(abi, |name| layout.symbol(&self.planner.files, file, name));
+            self.outbox.send(Report::Library(pid, target.mpi.insert((file, library)).1));
         }
         if (&target.layout, target.thread) != (&layout, thread) {
             (target.layout, target.thread) = (layout, thread);
@@ -118,6 +142,22 @@ impl Tracker {
         self.targets.remove(&pid);
         self.changed.remove(&pid);
         self.links.forget(pid);
+        self.forget_handles(pid);
+    }
+
+    fn forget_handles(&mut self, pid: Pid) {
+        self.handles.remove(&pid).into_iter().flatten().for_each(|key| self.maps.remove_known(key));
+    }
+
+    pub fn remember(&mut self, pid: Pid, key: Pair, known: Known) {
+        self.handles.entry(pid).or_default().insert(key);
+        // Without room, every use of the handle would hold its thread.
+        if !self.maps.set_known(key, known) && !std::mem::replace(&mut self.is_full, true) {
+            self.warn(
+                "the job has more than 131,072 communicators and datatypes; messages are unknown from here on".into(),
+            );
+            self.planner.changed_regions.extend(self.planner.catalog.iter().map(|(id, _)| id));
+        }
     }
 
     /// Updates the plan. [`Self::sync`] carries it out.
@@ -129,7 +169,7 @@ impl Tracker {
             Some(Topic::MainThreadExit) => self.change_thread(pid),
             // Unless its id is in use again already.
             Some(Topic::ProcessExit) if self.maps.since(pid).is_none() => self.forget(pid),
-            Some(Topic::Caller) => {
+            Some(Topic::Call) if notice.key != 0 => {
                 if self.locate(pid, notice.address).is_none() {
                     self.survey(pid);
                 }
@@ -137,11 +177,11 @@ impl Tracker {
                 self.planner.covered_callers.push(notice.key);
             }
             Some(topic @ (Topic::Returned | Topic::Closed | Topic::Idle)) => self.planner.saw_sample(region, topic),
-            Some(Topic::ProcessExit) | None => {}
+            Some(Topic::ProcessExit | Topic::Call) | None => {}
         }
     }
 
-    fn locate(&self, pid: Pid, address: u64) -> Option<(FileId, u64)> {
+    pub fn locate(&self, pid: Pid, address: u64) -> Option<(FileId, u64)> {
         self.targets.get(&pid)?.layout.locate(&self.planner.files, address)
     }
 
@@ -191,7 +231,11 @@ impl Tracker {
         loop {
             // First the flags, so that no call from an unknown site slips through while the exits move.
             for region in take(&mut self.planner.changed_regions) {
-                self.maps.set_region(region, self.planner.state(region))?;
+                let mut state = self.planner.state(region);
+                if self.is_full && state.capture.handles[0].argument != 0 {
+                    state.capture = Default::default();
+                }
+                self.maps.set_region(region, state)?;
             }
             while let Some(notice) = self.maps.next_notice() {
                 self.notice(&notice);
@@ -262,7 +306,9 @@ impl Tracker {
                 if self.needs_shared_link(pid, file, role) { Scope::Everyone } else { Scope::Process(pid, thread) };
             let mut refused = Vec::new();
             for scope in anchor.into_iter().chain([scope]) {
-                lacked |= self.links.attach(file, &self.planner.files[file].binary, role, scope, &mut refused)?;
+                let binary = &self.planner.files[file].binary;
+                let attached = self.links.attach(file, &binary.file, role, scope, &mut refused);
+                lacked |= attached.with_context(|| format!("cannot probe {}", binary.path.display()))?;
             }
             refused.into_iter().for_each(|site| self.planner.refused(file, site));
         }
@@ -279,15 +325,25 @@ impl Tracker {
     }
 
     fn report(&mut self) {
-        let catalog = &mut self.planner.catalog;
-        for id in take(&mut catalog.added) {
-            catalog.get(id).into_iter().for_each(|region| self.outbox.send(Report::Region(id, region.clone())));
+        for id in take(&mut self.planner.catalog.added) {
+            let region = self.planner.catalog.get(id).cloned().unwrap_or_default();
+            self.outbox.send(Report::Region(id, region, self.planner.meaning(id)));
         }
+        for (file, bodies) in
+            take(&mut self.planner.added_bodies).into_iter().map(|(file, at, id)| (file, (at, id))).into_group_map()
+        {
+            self.describer.find_sources(file, &self.planner.files[file], bodies);
+        }
+        let catalog = &mut self.planner.catalog;
         take(&mut catalog.doubts).into_iter().for_each(|(id, doubt)| self.outbox.send(Report::Doubt(Some(id), doubt)));
         catalog.unprobed.drain(..).for_each(|unprobed| self.outbox.send(Report::Unprobed(unprobed)));
         for (path, error) in take(&mut self.planner.files.failures) {
             self.warn(format!("nothing in {} is measured: {error:#}", path.display()));
         }
+    }
+
+    pub fn send(&self, report: Report) {
+        self.outbox.send(report);
     }
 
     pub fn warn(&self, text: String) {

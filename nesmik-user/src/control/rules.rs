@@ -1,7 +1,7 @@
 //! Applies the directives to the regions, as those become known.
 
 use super::{Directive, Level};
-use crate::model::{Name, RegionId};
+use crate::model::{Name, Pattern, RegionId};
 
 pub struct Rules {
     directives: Vec<Directive>,
@@ -14,6 +14,10 @@ pub struct Rules {
 impl Rules {
     pub fn new(directives: Vec<Directive>) -> Self {
         Self { is_literal: vec![false; directives.len()], directives, matches: Vec::new() }
+    }
+
+    pub fn names(&self, pattern: &Pattern) -> bool {
+        self.directives.iter().any(|directive| directive.region.text() == pattern.text())
     }
 
     /// Regions come in the order of their ids.

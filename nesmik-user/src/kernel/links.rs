@@ -1,20 +1,21 @@
 //! Keeps the kernel's probes equal to the plan.
 
 use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nesmik_common::site::{Role, Site};
 
 use super::tracefs::{Event, Tracefs};
 use super::{Maps, multi};
 use crate::model::{Pid, Tid};
 use crate::plan::{FileId, Sites};
-use crate::symbols::{Binary, path_of};
+use crate::symbols::path_of;
 
 /// Closing a link waits for RCU, and the waits of many threads overlap.
 const CLOSING_THREADS: usize = 16;
@@ -38,7 +39,7 @@ pub(super) enum Mechanism {
 }
 
 /// Probes that are attached and detached together.
-struct Batch {
+struct ProbeSet {
     sites: Vec<(u64, Site)>,
     // Dropped in this order.
     links: BTreeMap<Scope, OwnedFd>,
@@ -49,7 +50,7 @@ struct Batch {
 #[derive(Default)]
 struct Group {
     sites: Sites,
-    batches: Vec<Batch>,
+    sets: Vec<ProbeSet>,
 }
 
 pub struct Links {
@@ -58,7 +59,7 @@ pub struct Links {
     programs: Vec<OwnedFd>,
     groups: HashMap<(FileId, Role), Group>,
     /// What is no longer planned, but stays until its replacement is attached.
-    retired: Vec<Batch>,
+    retired: Vec<ProbeSet>,
     closer: Closer,
 }
 
@@ -83,11 +84,11 @@ impl Links {
         let mut added: Vec<_> = sites.iter().filter(|(at, site)| group.sites.get(at) != Some(site)).collect();
         added.iter().try_for_each(|&(&offset, &site)| maps.set_site(file, role, offset, site))?;
         if group.sites.iter().any(|(offset, site)| sites.get(offset) != Some(site)) {
-            self.retired.append(&mut group.batches);
+            self.retired.append(&mut group.sets);
             added = sites.iter().collect();
         }
         if !added.is_empty() {
-            group.batches.push(Batch::new(added.into_iter().map(|(&offset, &site)| (offset, site)).collect()));
+            group.sets.push(ProbeSet::new(added.into_iter().map(|(&offset, &site)| (offset, site)).collect()));
         }
         group.sites = sites;
         Ok(())
@@ -98,7 +99,7 @@ impl Links {
     pub fn attach(
         &mut self,
         file: FileId,
-        binary: &Binary,
+        code: &File,
         role: Role,
         scope: Scope,
         refused: &mut Vec<Site>,
@@ -106,28 +107,26 @@ impl Links {
         let Some(group) = self.groups.get_mut(&(file, role)) else { return Ok(false) };
         let mut lacked = false;
         let mut next = 0;
-        while let Some(batch) = group.batches.get_mut(next) {
-            if batch.serves(scope) {
+        while let Some(set) = group.sets.get_mut(next) {
+            if set.serves(scope) {
                 next += 1;
                 continue;
             }
             lacked = true;
-            match batch.attach(&self.mechanism, &self.programs[role as usize], binary, scope) {
+            match set.attach(&self.mechanism, &self.programs[role as usize], code, scope) {
                 Ok(()) => next += 1,
-                // One instruction must not sink the batch, so halve it until that one stands alone.
-                Err(error)
-                    if batch.links.is_empty() && error.raw_os_error().is_some_and(|it| REFUSALS.contains(&it)) =>
-                {
-                    match group.batches.remove(next).sites.as_slice() {
+                // One instruction must not sink the set, so halve it until that one stands alone.
+                Err(error) if set.links.is_empty() && error.raw_os_error().is_some_and(|it| REFUSALS.contains(&it)) => {
+                    match group.sets.remove(next).sites.as_slice() {
                         [(_, site)] => refused.push(*site),
                         sites => {
-                            group.batches.extend(sites.chunks(sites.len().div_ceil(2)).map(|it| Batch::new(it.into())))
+                            group.sets.extend(sites.chunks(sites.len().div_ceil(2)).map(|it| ProbeSet::new(it.into())))
                         }
                     }
                 }
                 // The process has ended.
                 Err(error) if error.raw_os_error() == Some(libc::ESRCH) => break,
-                Err(error) => return Err(error).with_context(|| format!("cannot probe {}", binary.path.display())),
+                Err(error) => return Err(error.into()),
             }
         }
         Ok(lacked)
@@ -135,14 +134,14 @@ impl Links {
 
     /// Call once everything planned is attached.
     pub fn close_retired(&mut self) {
-        for batch in std::mem::take(&mut self.retired) {
-            self.closer.close(batch);
+        for set in std::mem::take(&mut self.retired) {
+            self.closer.close(set);
         }
     }
 
     pub fn forget(&mut self, ended: Pid) {
-        for batch in self.groups.values_mut().flat_map(|group| &mut group.batches) {
-            let gone = batch.links.extract_if(
+        for set in self.groups.values_mut().flat_map(|group| &mut group.sets) {
+            let gone = set.links.extract_if(
                 ..,
                 |scope, _| matches!(scope, Scope::Process(pid, _) | Scope::Anchor(pid) if *pid == ended),
             );
@@ -153,17 +152,17 @@ impl Links {
 
 impl Drop for Links {
     fn drop(&mut self) {
-        let groups = self.groups.drain().flat_map(|(_, group)| group.batches);
-        for mut batch in groups.chain(self.retired.drain(..)) {
-            if batch.event.is_none() {
-                std::mem::take(&mut batch.links).into_values().for_each(|link| self.closer.close(link));
+        let groups = self.groups.drain().flat_map(|(_, group)| group.sets);
+        for mut set in groups.chain(self.retired.drain(..)) {
+            if set.event.is_none() {
+                std::mem::take(&mut set.links).into_values().for_each(|link| self.closer.close(link));
             }
-            self.closer.close(batch);
+            self.closer.close(set);
         }
     }
 }
 
-impl Batch {
+impl ProbeSet {
     fn new(sites: Vec<(u64, Site)>) -> Self {
         Self { sites, links: BTreeMap::new(), event: None }
     }
@@ -179,8 +178,8 @@ impl Batch {
         }
     }
 
-    fn attach(&mut self, mechanism: &Mechanism, program: &OwnedFd, binary: &Binary, scope: Scope) -> io::Result<()> {
-        let path = path_of(&binary.file);
+    fn attach(&mut self, mechanism: &Mechanism, program: &OwnedFd, code: &File, scope: Scope) -> io::Result<()> {
+        let path = path_of(code);
         let cookie = |site| if let Scope::Anchor(_) = scope { Site::INERT } else { site };
         let (offsets, cookies): (Vec<u64>, Vec<u64>) =
             self.sites.iter().map(|&(offset, site)| (offset, cookie(site).0)).unzip();

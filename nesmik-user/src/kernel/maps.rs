@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray, RingBuf};
 use bytemuck::Zeroable;
+use nesmik_common::capture::{CallState, Known, Scratch};
 use nesmik_common::record::{Notice, Record};
 use nesmik_common::site::{Role, Site};
 use nesmik_common::state::{
@@ -40,6 +41,8 @@ pub struct Maps {
     processes: HashMap<MapData, u32, Nanos>,
     regions: Array<MapData, Raw<RegionState>>,
     callers: HashMap<MapData, u64, u8>,
+    known: HashMap<MapData, Raw<Pair>, Raw<Known>>,
+    scratch: HashMap<MapData, u32, Raw<Scratch>>,
     seeds: HashMap<MapData, u32, Raw<Stack>>,
     frames: HashMap<MapData, Raw<Pair>, Raw<Chunk>>,
     seeded: Array<MapData, u32>,
@@ -56,6 +59,8 @@ impl Maps {
             processes: take(ebpf, "PROCESSES")?,
             regions: take(ebpf, "REGIONS")?,
             callers: take(ebpf, "CALLERS")?,
+            known: take(ebpf, "KNOWN")?,
+            scratch: take(ebpf, "SCRATCH")?,
             seeds: take(ebpf, "SEEDS")?,
             frames: take(ebpf, "FRAMES")?,
             seeded: take(ebpf, "SEEDED")?,
@@ -92,6 +97,24 @@ impl Maps {
     /// Returns whether there was room.
     pub fn cover_caller(&mut self, key: u64) -> bool {
         self.callers.insert(key, 0, 0).is_ok()
+    }
+
+    /// The call that a stopped thread is entering.
+    pub fn entered_call(&self, tid: Tid) -> Option<CallState> {
+        self.scratch.get(&tid.0, 0).ok().map(|Raw(scratch)| scratch.entered)
+    }
+
+    pub fn known(&self, key: Pair) -> Option<Known> {
+        self.known.get(&Raw(key), 0).ok().map(|Raw(known)| known)
+    }
+
+    /// Returns whether there was room.
+    pub fn set_known(&mut self, key: Pair, known: Known) -> bool {
+        self.known.insert(Raw(key), Raw(known), 0).is_ok()
+    }
+
+    pub fn remove_known(&mut self, key: Pair) {
+        let _ = self.known.remove(&Raw(key));
     }
 
     /// Gives a thread the frames, outermost first, that it had open before the probes came.
@@ -160,12 +183,47 @@ impl Rings {
     }
 
     /// Each thread's records come in order.
-    pub fn drain(&mut self, records: &mut Vec<Record>) {
+    pub fn drain(&mut self, batch: &mut Batch) {
         /// More than a ring holds: a quick writer must not keep us from the other rings.
         const MAX_RECORDS: usize = 1 << 19;
         for ring in &mut self.rings {
-            records.extend(std::iter::from_fn(|| read::<Record>(ring)).take(MAX_RECORDS));
+            for _ in 0..MAX_RECORDS {
+                let Some(item) = ring.next() else { break };
+                batch.push(&item);
+            }
         }
+    }
+}
+
+/// Records, each with its pieces.
+#[derive(Default)]
+pub struct Batch {
+    bytes: Vec<u8>,
+    /// The time, start and length of each.
+    pub index: Vec<(Nanos, u32, u32)>,
+}
+
+impl Batch {
+    fn push(&mut self, record: &[u8]) {
+        let time = record.first_chunk().map_or(0, |&bytes| Nanos::from_ne_bytes(bytes));
+        self.index.push((time, self.bytes.len() as u32, record.len() as u32));
+        self.bytes.extend_from_slice(record);
+    }
+
+    /// Takes out the first records of the index.
+    pub fn take(&mut self, count: usize) -> Vec<u8> {
+        let mut taken = Vec::with_capacity(count * size_of::<Record>());
+        self.index
+            .drain(..count)
+            .for_each(|(_, start, length)| taken.extend_from_slice(&self.bytes[start as usize..][..length as usize]));
+        taken
+    }
+
+    /// Frees the room of what was taken.
+    pub fn shrink(&mut self) {
+        let first = self.index.iter().map(|&(_, start, _)| start).min().unwrap_or(self.bytes.len() as u32);
+        self.bytes.drain(..first as usize);
+        self.index.iter_mut().for_each(|(_, start, _)| *start -= first);
     }
 }
 

@@ -10,6 +10,6 @@ mod tracefs;
 
 pub use links::{Links, Scope};
 pub use load::{Kernel, Options, Tasks, has_uprobe_multi, start_logging};
-pub use maps::{Holds, Maps, Rings};
+pub use maps::{Batch, Holds, Maps, Rings};
 pub use perf::open_event;
 pub use tracefs::Tracefs;

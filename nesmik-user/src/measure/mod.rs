@@ -1,7 +1,12 @@
 //! Turns the collector's reports into the totals and the timeline of a recording, under tool control.
 
+mod annotations;
+mod log;
+mod mpi;
+mod process;
 mod processes;
 mod regions;
+mod teams;
 mod thread;
 mod tree;
 
@@ -10,12 +15,12 @@ use std::time::SystemTime;
 use anyhow::Result;
 use nesmik_common::record::Record;
 use processes::Processes;
-use regions::Regions;
+use regions::{ProbeId, Regions};
 use thread::Context;
 
 use crate::collector::Report;
 use crate::control::{Directive, Rules};
-use crate::model::{Doubt, Nanos, Process, Region, RegionId, Tid, now};
+use crate::model::{Doubt, Nanos, Pattern, Process, Region, Tid, now};
 use crate::recording::{Entry, Event, Recording, Run, Tables, ThreadId, Writer};
 
 const CHECKPOINT_PERIOD: Nanos = 500_000_000;
@@ -26,12 +31,14 @@ pub struct Measurement {
     processes: Processes,
     /// The attach, on the monotonic clock.
     origin: Option<Nanos>,
+    pub records: u64,
 }
 
 impl Measurement {
     pub fn new(writer: Writer, run: Run, directives: Vec<Directive>) -> Self {
-        let context = Context { regions: Regions::new(Rules::new(directives)), level: run.level, events: Vec::new() };
-        Self { writer, run, processes: Processes::new(context), origin: None }
+        let context = Context { regions: Regions::new(Rules::new(directives)), log: log::Log::default() };
+        let processes = Processes::new(context, mpi::Network::new(run.is_late));
+        Self { writer, run, processes, origin: None, records: 0 }
     }
 
     pub fn writer(&self) -> &Writer {
@@ -42,9 +49,18 @@ impl Measurement {
         self.writer.tables()
     }
 
+    pub fn regions(&self) -> &[Region] {
+        self.processes.context.regions.all()
+    }
+
+    /// Whether the control file has this name.
+    pub fn is_directed(&self, pattern: &Pattern) -> bool {
+        self.processes.context.regions.rules.names(pattern)
+    }
+
     /// The timeline's events from the last report.
     pub fn events(&self) -> &[Event] {
-        &self.processes.context.events
+        &self.processes.context.log.events
     }
 
     /// Whose event this is.
@@ -56,69 +72,85 @@ impl Measurement {
         self.processes.forget_events();
         let origin = self.origin.unwrap_or(Nanos::MAX);
         let mut is_checkpoint = false;
+        let regions = &mut self.processes.context.regions;
         match report {
-            Report::Region(id, region) => {
-                self.processes.context.regions.add(&region);
-                self.writer.add(Entry::Region(id, region))?;
-            }
-            Report::Source(id, source) => {
-                self.amend(id, |region| region.source.is_none() && region.source.replace(source).is_none())?
-            }
-            Report::Doubt(Some(id), doubt) => self.processes.context.regions.doubt(id, doubt),
+            Report::Costs(costs) => (self.processes.costs, self.run.costs) = (costs, costs),
+            Report::Region(_, region, meaning) => regions.add_probe(region, meaning),
+            Report::Source(id, source) => regions.set_source(ProbeId(id.0), source),
+            Report::Doubt(Some(id), doubt) => regions.doubt(regions.probe(ProbeId(id.0)).region, doubt),
             Report::Doubt(None, doubt) => drop(self.writer.state().doubts.insert(doubt)),
             Report::Lost(count) => {
                 self.writer.state().lost_events = count;
                 self.writer.state().doubts.insert(Doubt::LostEvents);
+                self.processes.network.finish(&mut self.processes.context.log);
+                self.processes.live.values_mut().for_each(|live| live.mpi.forget_requests());
             }
             Report::Unprobed(unprobed) => self.writer.add(Entry::Unprobed(unprobed))?,
             Report::Process(process) => self.processes.define(process),
+            Report::Library(pid, library) => {
+                self.processes.live.get_mut(&pid).into_iter().for_each(|live| live.mpi.library = library)
+            }
+            Report::Communicator(id, communicator) => {
+                self.processes.network.add_communicator(communicator.clone());
+                self.writer.add(Entry::Communicator(id, communicator))?;
+            }
+            Report::Captured(pid, tid, pieces) => self.processes.captured(pid, tid, &pieces),
+            Report::Held(pid, tid, duration) => self.processes.held(pid, tid, duration),
             Report::Attached { time, threads } => {
                 let wall_clock = SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as Nanos;
-                self.writer.add(Entry::Run(Run { started: wall_clock - (now() - time), ..self.run.clone() }))?;
+                self.writer.add(Entry::Run(Run {
+                    started: wall_clock - (now() - time),
+                    started_raw: crate::model::raw_now() - (now() - time),
+                    ..self.run.clone()
+                }))?;
                 self.origin = Some(time);
-                self.processes.start(threads);
+                self.processes.start(self.run.level, threads);
                 is_checkpoint = true;
             }
             Report::Records(bytes) => {
-                for record in bytes.chunks_exact(size_of::<Record>()).map(bytemuck::pod_read_unaligned::<Record>) {
+                let mut rest = &*bytes;
+                while let Some((head, after)) = rest.split_at_checked(size_of::<Record>())
+                    && let record = bytemuck::pod_read_unaligned::<Record>(head)
+                    && let Some((pieces, after)) = after.split_at_checked(record.length.into())
+                {
                     self.processes.reach(record.time.saturating_sub(origin));
-                    self.processes.add(&record);
+                    self.processes.add(&record, pieces);
+                    (rest, self.records) = (after, self.records + 1);
                 }
             }
             Report::Reached(time) => {
                 self.processes.reach(time.saturating_sub(origin));
-                is_checkpoint = self.processes.time >= self.tables().state.end + CHECKPOINT_PERIOD;
+                is_checkpoint = self.processes.context.log.time >= self.tables().state.end + CHECKPOINT_PERIOD;
             }
             Report::Detached(time) => {
                 self.processes.stop(time.saturating_sub(origin));
                 self.writer.state().is_finished = true;
                 is_checkpoint = true;
             }
-            Report::Hello | Report::Warning(_) | Report::Stacks(_) | Report::Failed(_) => {}
+            Report::Hello | Report::Unmatched(..) | Report::Warning(_) | Report::Stacks(_) | Report::Failed(_) => {}
         }
         if self.origin.is_none() {
-            self.processes.context.events.clear();
+            self.processes.context.log.events.clear();
         }
-        self.processes.context.events.iter().for_each(|event| self.writer.add_event(event));
         if is_checkpoint {
             self.save_totals()?;
+        }
+        self.processes.context.log.events.iter().for_each(|event| self.writer.add_event(event));
+        if is_checkpoint {
             self.writer.checkpoint();
         }
         Ok(())
     }
 
-    /// `change` says whether it has changed anything.
-    fn amend(&mut self, id: RegionId, change: impl FnOnce(&mut Region) -> bool) -> Result<()> {
-        let mut region = self.tables().regions[id.index()].clone();
-        if change(&mut region) { self.writer.add(Entry::Region(id, region)) } else { Ok(()) }
-    }
-
     fn save_totals(&mut self) -> Result<()> {
-        for (id, doubt) in std::mem::take(&mut self.processes.context.regions.doubts) {
-            self.amend(id, |region| region.doubts.insert(doubt))?;
+        self.writer.state().end = self.processes.context.log.time;
+        self.processes.take_entries().into_iter().try_for_each(|entry| self.writer.add(entry))?;
+        for ((thread, tally), amount) in self.processes.context.log.tallies.drain() {
+            let Some(profile) = self.writer.tables().threads.get(&thread) else { continue };
+            let sum = profile.tallies.get(&tally).map_or(amount, |sum| sum.saturating_add(amount));
+            self.writer.add(Entry::Tally(thread, tally, sum))?;
         }
-        self.writer.state().end = self.processes.time;
-        self.processes.take_entries().into_iter().try_for_each(|entry| self.writer.add(entry))
+        Ok(())
     }
 
     pub fn discard(self) {

@@ -1,46 +1,42 @@
-//! Follows the kernel's records through the threads and processes of a node.
+//! The threads and processes of a node, as they come and go.
 
-use std::collections::BTreeSet;
 use std::mem::take;
 
 use nesmik_common::record::{GOROUTINE, Kind, Record};
 use rustc_hash::FxHashMap;
 
-use super::regions::Milestone;
-use super::thread::{Call, Context, Thread};
+use super::mpi::Network;
+use super::process::{Ending, Live, note};
+use super::regions::ProbeId;
+use super::thread::{Anchor, Call, Context, Thread};
+use crate::apis::Meaning;
+use crate::apis::openmp::Construct;
 use crate::collector::ThreadAtAttach;
-use crate::model::{Doubt, Nanos, Pid, Process, RegionId, Tid};
-use crate::recording::{Entry, ThreadId, ThreadSummary};
-
-#[derive(Default)]
-struct Live {
-    process: Process,
-    threads: FxHashMap<Tid, Thread>,
-    /// The calls of the fibers that are not running, by position.
-    suspended: FxHashMap<u64, Vec<Call>>,
-    /// Before the attach: the threads that have ended, and that the snapshot may still show.
-    ended: BTreeSet<Tid>,
-}
+use crate::control::Level;
+use crate::model::{Costs, Nanos, Pid, Process, RegionKind, Tid};
+use crate::recording::{Anomaly, Entry, Step, ThreadId, ThreadSummary};
 
 pub struct Processes {
     pub context: Context,
-    /// Since the attach. It stays 0 until then, and never runs backwards.
-    pub time: Nanos,
-    is_started: bool,
-    live: FxHashMap<Pid, Live>,
+    pub network: Network,
+    pub costs: Costs,
+    /// The run's level, once it has begun. Until then we follow the records, and measure nothing.
+    level: Option<Level>,
+    pub live: FxHashMap<Pid, Live>,
+    /// The start of captures that are too long for one record.
+    pieces: FxHashMap<Tid, Vec<u8>>,
     /// Who the threads are that the present events may name.
     names: FxHashMap<ThreadId, (Pid, Tid)>,
     /// What has ended during the present events.
     ended_threads: Vec<ThreadId>,
     ended_processes: FxHashMap<Pid, Process>,
     threads_seen: u32,
-    entries: Vec<Entry>,
 }
 
 impl Processes {
-    pub fn new(context: Context) -> Self {
-        let (time, is_started, live, names, ended_threads, ended_processes, threads_seen, entries) = Default::default();
-        Self { context, time, is_started, live, names, ended_threads, ended_processes, threads_seen, entries }
+    pub fn new(context: Context, network: Network) -> Self {
+        let (costs, level, live, pieces, names, ended_threads, ended_processes, threads_seen) = Default::default();
+        Self { context, network, costs, level, live, pieces, names, ended_threads, ended_processes, threads_seen }
     }
 
     pub fn describe(&self, id: ThreadId) -> Option<(&Process, Tid)> {
@@ -49,195 +45,208 @@ impl Processes {
     }
 
     pub fn forget_events(&mut self) {
-        self.context.events.clear();
+        self.context.log.events.clear();
         self.ended_processes.clear();
         self.ended_threads.drain(..).for_each(|id| _ = self.names.remove(&id));
     }
 
     pub fn reach(&mut self, time: Nanos) {
-        self.time = self.time.max(time);
+        self.context.log.time = self.context.log.time.max(time);
+    }
+
+    fn new_live(&self, process: Process) -> Live {
+        Live::new(process, self.level.unwrap_or(Level::ForceOff))
     }
 
     pub fn define(&mut self, process: Process) {
-        if !self.is_started {
-            self.live.entry(process.pid).or_default().process.pid = process.pid;
+        self.network.add_rank(&process);
+        if self.level.is_none() && !self.live.contains_key(&process.pid) {
+            self.live.insert(process.pid, self.new_live(process.clone()));
         }
         if let Some(live) = self.live.get_mut(&process.pid).filter(|live| live.process.since == process.since) {
-            live.process = process;
+            live.mpi.rank = process.rank.clone();
+            live.process = Process { threads: live.process.threads, ..process };
         }
     }
 
     fn begin_process(&mut self, process: Process) -> &mut Thread {
         let pid = process.pid;
-        self.end_process(pid);
-        self.live.insert(pid, Live { process, ..Live::default() });
+        self.end_process(pid, false);
+        self.live.insert(pid, self.new_live(process));
         self.thread(pid, pid.main_thread()).0
     }
 
     fn thread(&mut self, pid: Pid, tid: Tid) -> (&mut Thread, &mut Context) {
-        let live = self.live.entry(pid).or_default();
-        live.process.pid = pid;
+        let level = self.level.unwrap_or(Level::ForceOff);
+        let live = self.live.entry(pid).or_insert_with(|| Live::new(Process { pid, ..Process::default() }, level));
+        let (own_level, process, time) = (live.outer_level(), (pid, live.process.since), self.context.log.time);
         let thread = live.threads.entry(tid).or_insert_with(|| {
             let id = ThreadId(self.threads_seen);
             self.threads_seen += 1;
             self.names.insert(id, (pid, tid));
-            let process = (pid, live.process.since);
-            Thread::new(
+            if own_level != level {
+                self.context.log.emit(id, Step::Level(own_level));
+            }
+            Box::new(Thread::new(
                 id,
-                ThreadSummary { process, tid, begin: self.time, end: self.time, ..ThreadSummary::default() },
-            )
+                ThreadSummary { process, tid, begin: time, end: time, ..ThreadSummary::default() },
+                own_level,
+            ))
         });
         (thread, &mut self.context)
     }
 
     /// Starts afresh from the calls that are open: those of the snapshot that have not ended, and within them those
     /// that the probes have seen begin.
-    pub fn start(&mut self, snapshot: Vec<ThreadAtAttach>) {
-        self.is_started = true;
-        self.entries.clear();
-        self.context.regions.doubts.retain(|(_, doubt)| ![Doubt::ExitUnseen, Doubt::TooDeep].contains(doubt));
-        let mut open: FxHashMap<(Pid, Tid), Vec<(RegionId, u64)>> = FxHashMap::default();
+    pub fn start(&mut self, level: Level, snapshot: Vec<ThreadAtAttach>) {
+        self.level = Some(level);
+        self.context.log.entries.clear();
+        let mut open: FxHashMap<(Pid, Tid), Vec<(ProbeId, u64)>> = FxHashMap::default();
         for ThreadAtAttach { pid, tid, open: frames } in snapshot {
             if self.live.get(&pid).is_some_and(|live| live.process.since == 0 && !live.ended.contains(&tid)) {
-                open.insert((pid, tid), frames);
+                open.insert(
+                    (pid, tid),
+                    frames.into_iter().map(|(region, position)| (ProbeId(region.0), position)).collect(),
+                );
             }
         }
+        let mut captures = Vec::new();
         for (&pid, live) in &mut self.live {
+            (live.level, live.teams, live.ranges) = (level, Vec::new(), FxHashMap::default());
             for (tid, thread) in live.threads.drain() {
                 let frames = open.entry((pid, tid)).or_default();
                 frames.retain(|&(_, position)| position > thread.high_water);
-                frames.extend(thread.calls().map(|call| (call.region, call.position)));
+                frames.extend(thread.calls().filter_map(Call::probe));
+                captures.push((pid, tid, thread.captured));
             }
         }
+        // A team's master has to come before its workers.
+        let is_body = |&(probe, _): &(ProbeId, u64)| {
+            self.context.regions.probe(probe).meaning == Meaning::OpenMp(Construct::ParallelBody)
+        };
+        let mut open: Vec<_> = open.into_iter().collect();
+        open.sort_by_key(|(thread, frames)| (frames.first().is_some_and(is_body), *thread));
         for ((pid, tid), frames) in open {
             self.thread(pid, tid);
-            for (region, position) in frames {
-                let (thread, context) = self.thread(pid, tid);
-                thread.find_open(region, position, context);
-                self.entered(pid, region);
-            }
+            let Some(live) = self.live.get_mut(&pid) else { continue };
+            frames.into_iter().for_each(|(probe, position)| live.enter(tid, probe, position, false, &mut self.context));
         }
+        captures.into_iter().for_each(|(pid, tid, captured)| self.thread(pid, tid).0.captured = captured);
     }
 
-    pub fn add(&mut self, record: &Record) {
+    pub fn add(&mut self, record: &Record, pieces: &[u8]) {
         let (pid, tid) = (Pid(record.pid), Tid(record.tid));
         match Kind::from_wire(record.kind) {
             Some(Kind::Fork) => {
                 let parent = self.live.get(&pid);
                 let program = parent.map(|parent| parent.process.program.clone()).unwrap_or_default();
-                let calls = parent.and_then(|parent| parent.threads.get(&tid)).into_iter().flat_map(Thread::calls);
-                let calls = calls.map(Call::inherited).collect();
+                let calls =
+                    parent.and_then(|parent| parent.threads.get(&tid)).into_iter().flat_map(|thread| thread.calls());
+                let calls = calls.map(|call| call.inherited()).collect();
                 let child =
                     Process { pid: Pid(record.position as u32), since: record.time, program, ..Process::default() };
                 self.begin_process(child).inherited = calls;
             }
-            Some(Kind::Exec) => drop(self.begin_process(Process { pid, since: record.time, ..Process::default() })),
-            Some(Kind::ThreadExit) => self.end_thread(pid, tid),
-            Some(Kind::ProcessExit) => self.end_process(pid),
-            Some(kind) => self.step(pid, tid, kind, record),
+            Some(Kind::Exec) => _ = self.begin_process(Process { pid, since: record.time, ..Process::default() }),
+            Some(Kind::ThreadExit) => self.end_thread(pid, tid, false),
+            Some(Kind::ProcessExit) => self.end_process(pid, false),
+            Some(Kind::Pieces) => self.pieces.entry(tid).or_default().extend(pieces),
+            Some(kind) => {
+                let cost = if record.flags & Record::STEPPED == 0 { self.costs.emulated } else { self.costs.stepped };
+                // A probe reads the clock halfway through its first trap.
+                let before = cost.min(self.costs.emulated / 2);
+                let (thread, context) = self.thread(pid, tid);
+                take(&mut thread.inherited).into_iter().for_each(|call| thread.open(call, context));
+                thread.debt += before;
+                thread.advance(context.log.time);
+                thread.debt = cost - before;
+                let earlier = if self.pieces.is_empty() { None } else { self.pieces.remove(&tid) };
+                let joined = earlier.map(|earlier| [&earlier, pieces].concat());
+                let Some(live) = self.live.get_mut(&pid) else { return };
+                live.step(tid, kind, record, joined.as_deref().unwrap_or(pieces), &mut self.context, &mut self.network);
+            }
             None => {}
         }
     }
 
-    fn step(&mut self, pid: Pid, tid: Tid, kind: Kind, record: &Record) {
-        let (time, is_started) = (self.time, self.is_started);
-        let (region, position) = (RegionId(record.region), record.position);
-        let (thread, context) = self.thread(pid, tid);
-        take(&mut thread.inherited).into_iter().for_each(|call| thread.open(call, context));
-        thread.advance(time, context);
-        if kind == Kind::Suspend {
-            let calls = thread.set_aside(context);
-            self.live.entry(pid).or_default().suspended.insert(position, calls);
-            return;
-        }
-        if kind == Kind::Resume {
-            let calls = self.live.entry(pid).or_default().suspended.remove(&position).unwrap_or_default();
-            let (thread, context) = self.thread(pid, tid);
-            while thread.leave(u64::MAX, context).is_some() {}
-            return calls.into_iter().for_each(|call| thread.open(call, context));
-        }
+    pub fn captured(&mut self, pid: Pid, tid: Tid, pieces: &[u8]) {
+        self.live
+            .get_mut(&pid)
+            .into_iter()
+            .for_each(|live| live.captured(tid, pieces, &mut self.context, &mut self.network));
+    }
 
-        thread.high_water = thread.high_water.max(position);
-        // Any further calls that end here have ended earlier, unseen.
-        let mut seen: u32 = match kind {
-            Kind::Leave => 1,
-            Kind::LeaveBoth => 2,
-            Kind::Unwind => u32::MAX,
-            _ => 0,
-        };
-        let mut has_initialized = false;
-        while let Some(ended) = thread.leave(position, context) {
-            if seen == 0 {
-                context.regions.doubt(ended, Doubt::ExitUnseen);
+    pub fn held(&mut self, pid: Pid, tid: Tid, duration: Nanos) {
+        self.live
+            .get_mut(&pid)
+            .and_then(|live| live.threads.get_mut(&tid))
+            .into_iter()
+            .for_each(|thread| thread.debt += duration);
+    }
+
+    fn end_thread(&mut self, pid: Pid, tid: Tid, is_detach: bool) {
+        let (Some(live), context) = (self.live.get_mut(&pid), &mut self.context) else { return };
+        live.ended.extend(self.level.is_none().then_some(tid));
+        let Some(thread) = live.threads.get_mut(&tid) else { return };
+        thread.inherited.clear();
+        thread.advance(context.log.time);
+        while let Some(thread) = live.threads.get_mut(&tid)
+            && let Some(&call) = { thread.calls().next_back() }
+        {
+            if let Anchor::Stack(_, position) = call.anchor {
+                live.leave(tid, position, &mut std::iter::repeat(Ending::Cut), &[], context, &mut self.network);
+                continue;
             }
-            seen = seen.saturating_sub(1);
-            has_initialized |= context.regions[ended].milestone == Some(Milestone::Init);
-        }
-        if kind == Kind::TooDeep {
-            thread.too_deep(region, context);
-        } else if kind == Kind::Enter {
-            thread.enter(region, position, context);
-            if is_started && record.hash != 0 && thread.hash() != record.hash {
-                context.regions.doubt(region, Doubt::PathUncertain);
+            if !is_detach && call.region.is_some_and(|region| context.regions.kind(region) == RegionKind::Annotation) {
+                note(thread, Anomaly::NeverStops, call.region, context);
             }
-            self.entered(pid, region);
+            thread.end(call.id, context);
         }
-        if has_initialized {
-            self.for_threads(pid, |thread, _| thread.start_global(thread.summary.tid == tid));
-        }
-    }
-
-    fn entered(&mut self, pid: Pid, region: RegionId) {
-        if self.context.regions[region].milestone == Some(Milestone::Finalize) {
-            self.for_threads(pid, Thread::end_global);
-        }
-    }
-
-    fn for_threads(&mut self, pid: Pid, action: impl Fn(&mut Thread, &Context)) {
-        for thread in self.live.get_mut(&pid).into_iter().flat_map(|live| live.threads.values_mut()) {
-            thread.advance(self.time, &self.context);
-            action(thread, &self.context);
-        }
-    }
-
-    fn end_thread(&mut self, pid: Pid, tid: Tid) {
-        let Some(live) = self.live.get_mut(&pid) else { return };
-        live.ended.extend((!self.is_started).then_some(tid));
+        live.mpi.forget(tid);
         let Some(mut thread) = live.threads.remove(&tid) else { return };
-        thread.advance(self.time, &self.context);
-        while thread.leave(u64::MAX, &mut self.context).is_some() {}
         self.ended_threads.push(thread.id);
-        save(&live.process, &mut thread, &mut self.entries);
+        save(&live.process, &mut thread, &mut context.log.entries);
     }
 
-    fn end_process(&mut self, pid: Pid) {
-        let tids: Vec<Tid> = self.live.get(&pid).into_iter().flat_map(|live| live.threads.keys().copied()).collect();
-        tids.into_iter().for_each(|tid| self.end_thread(pid, tid));
+    fn end_process(&mut self, pid: Pid, is_detach: bool) {
+        let Some(live) = self.live.get_mut(&pid) else { return };
+        live.join_all(&mut self.context);
+        live.threads
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|tid| self.end_thread(pid, tid, is_detach));
         self.ended_processes.extend(self.live.remove(&pid).map(|live| (pid, live.process)));
     }
 
     /// Ends what is still running.
     pub fn stop(&mut self, time: Nanos) {
         self.reach(time);
-        self.live.keys().copied().collect::<Vec<_>>().into_iter().for_each(|pid| self.end_process(pid));
+        self.live.keys().copied().collect::<Vec<_>>().into_iter().for_each(|pid| self.end_process(pid, true));
+        self.network.finish(&mut self.context.log);
     }
 
     /// What has changed since the last time.
     pub fn take_entries(&mut self) -> Vec<Entry> {
+        let log = &mut self.context.log;
+        self.network.settle_old(log);
         for live in self.live.values_mut() {
-            // There may be a million goroutines, and most are idle or gone.
-            let is_active =
-                |thread: &&mut Thread| thread.summary.tid.0 & GOROUTINE == 0 || thread.calls().next().is_some();
-            live.threads.values_mut().filter(is_active).for_each(|thread| thread.advance(self.time, &self.context));
-            live.threads.values_mut().for_each(|thread| save(&live.process, thread, &mut self.entries));
+            for thread in live.threads.values_mut() {
+                // Most goroutines are long gone.
+                if thread.summary.tid.0 & GOROUTINE == 0 || thread.calls().next().is_some() {
+                    thread.advance(log.time);
+                }
+                save(&live.process, thread, &mut log.entries);
+            }
         }
-        take(&mut self.entries)
+        self.context.regions.take_entries().chain(take(&mut log.entries)).collect()
     }
 }
 
-/// Threads that have entered no region are left out, except the main thread of a rank.
+/// Threads that have nothing to show are left out, except the main thread of a rank.
 fn save(process: &Process, thread: &mut Thread, entries: &mut Vec<Entry>) {
-    if thread.tree.is_empty() && !(process.rank.is_some() && thread.summary.tid == process.pid.main_thread()) {
+    if !thread.is_measured && !(process.rank.is_some() && thread.summary.tid == process.pid.main_thread()) {
         return;
     }
     thread.update_summary();

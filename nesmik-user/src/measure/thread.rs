@@ -1,41 +1,96 @@
-//! A thread's open regions, and the booking of its time.
+//! A thread's open calls, and the booking of its time.
 
 use nesmik_common::hash;
 use rustc_hash::FxHashMap;
 
-use super::regions::Regions;
+use super::log::{Log, Origin};
+use super::regions::{ProbeId, Regions};
 use super::tree::Tree;
+use crate::apis::Captured;
 use crate::control::Level;
-use crate::model::{Doubt, Nanos, RegionId, RegionKind};
-use crate::recording::{Clock, Clocks, Event, Step, ThreadId, ThreadSummary};
+use crate::model::{Nanos, RegionId, RegionKind};
+use crate::recording::{Clock, Clocks, Id, Step, ThreadId, ThreadSummary};
 
-/// An invocation. It lasts through the times that its fiber is set aside.
-#[derive(Clone)]
+/// What all threads share.
+pub struct Context {
+    pub regions: Regions,
+    pub log: Log,
+}
+
+/// What ends a call.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Anchor {
+    /// The return of a probed function, at this position.
+    Stack(ProbeId, u64),
+    /// A stop of this annotation interface.
+    Interface(usize),
+    /// Whatever has its id.
+    Free,
+}
+
+/// What a call has to do with a team.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum TeamPart {
+    #[default]
+    None,
+    Fork(Id),
+    /// A worker goes on at this node, which is its master's call path.
+    Member(Id, Option<u32>),
+}
+
+/// An invocation. It lasts through the times that it is set aside: for another fiber, or for one that it overlaps.
+#[derive(Clone, Copy)]
 pub struct Call {
-    pub region: RegionId,
-    pub position: u64,
+    pub id: Id,
+    /// A call that is no region is not measured.
+    pub region: Option<RegionId>,
+    pub anchor: Anchor,
+    pub team: TeamPart,
     /// What its directives have set.
-    directed: Option<Level>,
-    is_counted: bool,
-    duration: Nanos,
+    pub directed: Option<Level>,
+    pub is_counted: bool,
+    pub duration: Nanos,
 }
 
 impl Call {
-    /// The same call in a forked child, which did not make it.
-    pub fn inherited(&self) -> Self {
-        Self { is_counted: true, duration: 0, ..*self }
+    pub fn new(id: Id, region: Option<RegionId>, anchor: Anchor) -> Self {
+        Self { id, region, anchor, team: TeamPart::None, directed: None, is_counted: false, duration: 0 }
     }
+
+    /// The same call in a forked child, which has not made it, and has no team.
+    pub fn inherited(&self) -> Self {
+        Self { is_counted: true, duration: 0, team: TeamPart::None, ..*self }
+    }
+
+    pub fn probe(&self) -> Option<(ProbeId, u64)> {
+        if let Anchor::Stack(probe, position) = self.anchor { Some((probe, position)) } else { None }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Activity {
+    #[default]
+    Work,
+    Mpi,
+    Wait,
+}
+
+/// What a frame takes from the one around it, unless it has its own.
+#[derive(Clone, Copy, Default)]
+struct Setting {
+    level: Level,
+    node: Option<u32>,
+    /// The node that gets the thread's own time: that of the innermost measured frame.
+    owner: Option<u32>,
+    activity: Activity,
+    in_team: bool,
 }
 
 struct Frame {
     call: Call,
-    /// Of the call path, as the kernel should have it.
+    setting: Setting,
+    /// Of the path of probed functions, as the kernel should have it.
     hash: u64,
-    level: Level,
-    node: u32,
-    /// The node that gets the thread's own time: that of the innermost measured frame.
-    owner: Option<u32>,
-    in_mpi: bool,
     is_measured: bool,
     is_recursive: bool,
     is_on_timeline: bool,
@@ -50,158 +105,213 @@ struct Visits {
     open: u32,
 }
 
-/// What all threads share.
-pub struct Context {
-    pub regions: Regions,
-    /// The level outside all regions.
-    pub level: Level,
-    pub events: Vec<Event>,
-}
-
+#[derive(Default)]
 pub struct Thread {
     pub id: ThreadId,
     /// Its `end` is the thread's present.
     pub summary: ThreadSummary,
     pub tree: Tree,
+    pub clocks: Clocks,
+    /// Whether it has anything to show.
+    pub is_measured: bool,
+    outside: Setting,
     frames: Vec<Frame>,
     visits: FxHashMap<RegionId, Visits>,
-    clocks: Clocks,
     /// The clocks at the return of `MPI_Init`.
     global_start: Clocks,
+    /// Time that we have cost the thread, and not yet booked.
+    pub debt: Nanos,
     /// The calls that were open in the parent. They get time only if the child goes on in them.
     pub inherited: Vec<Call>,
     /// The highest position that a record has shown.
     pub high_water: u64,
+    /// Of the last call of MPI, and of the last of any other runtime.
+    pub captured: [Captured; 2],
 }
 
 impl Thread {
-    pub fn new(id: ThreadId, summary: ThreadSummary) -> Self {
-        let (tree, frames, visits, clocks, global_start, inherited, high_water) = Default::default();
-        Self { id, summary, tree, frames, visits, clocks, global_start, inherited, high_water }
+    pub fn new(id: ThreadId, summary: ThreadSummary, level: Level) -> Self {
+        Self { id, summary, outside: Setting { level, ..Setting::default() }, ..Self::default() }
     }
 
-    pub fn level(&self, context: &Context) -> Level {
-        self.frames.last().map_or(context.level, |frame| frame.level)
+    fn setting(&self) -> Setting {
+        self.frames.last().map_or(self.outside, |frame| frame.setting)
+    }
+
+    pub fn level(&self) -> Level {
+        self.setting().level
+    }
+
+    pub fn origin(&self) -> Origin {
+        Origin { thread: self.id, node: self.setting().node, level: self.level() }
+    }
+
+    pub fn is_in_mpi(&self) -> bool {
+        self.setting().activity == Activity::Mpi
     }
 
     pub fn hash(&self) -> u64 {
-        self.frames.last().map_or(hash::ROOT, |frame| frame.hash)
+        self.frames.iter().rfind(|frame| frame.call.probe().is_some()).map_or(hash::ROOT, |frame| frame.hash)
     }
 
-    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+    /// Outermost first.
+    pub fn calls(&self) -> impl DoubleEndedIterator<Item = &Call> {
         self.frames.iter().map(|frame| &frame.call).chain(&self.inherited)
     }
 
-    /// Books the time that has passed with the frames as they are.
-    pub fn advance(&mut self, time: Nanos, context: &Context) {
+    /// The innermost call of a probed function, with that and its position.
+    pub fn innermost(&self) -> Option<(Call, ProbeId, u64)> {
+        self.frames
+            .iter()
+            .rev()
+            .find_map(|frame| frame.call.probe().map(|(probe, position)| (frame.call, probe, position)))
+    }
+
+    /// Books the time that has passed with the frames as they are. What our probes took counts as unmeasured.
+    pub fn advance(&mut self, time: Nanos) {
         let passed = time - std::mem::replace(&mut self.summary.end, time);
-        let top = self.frames.last();
+        let (Setting { level, owner, activity, in_team, .. }, probing) = (self.setting(), self.debt.min(passed));
+        self.debt -= probing;
         self.clocks[Clock::Wall] += passed;
-        if self.level(context) >= Level::Profile {
-            self.clocks[Clock::Measured] += passed;
-            self.clocks[Clock::Mpi] += if top.is_some_and(|top| top.in_mpi) { passed } else { 0 };
+        self.clocks[Clock::Probes] += probing;
+        owner.into_iter().for_each(|owner| self.tree.change(owner).exclusive += passed);
+        let in_mpi = activity == Activity::Mpi;
+        let running = [
+            (Clock::Measured, true),
+            (Clock::Mpi, in_mpi),
+            (Clock::Wait, activity == Activity::Wait),
+            (Clock::InTeam, in_team),
+            (Clock::MpiInTeam, in_team && in_mpi),
+        ];
+        for (clock, is_running) in running {
+            self.clocks[clock] += if is_running && level >= Level::Profile { passed - probing } else { 0 };
         }
-        if let Some(owner) = top.and_then(|top| top.owner) {
-            self.tree.change(owner).exclusive += passed;
+    }
+
+    /// Opens a new invocation. One that began before the measurement has no number.
+    pub fn enter(&mut self, mut call: Call, is_numbered: bool, context: &mut Context) {
+        if let Some(region) = call.region {
+            let visits = self.visits.entry(region).or_default();
+            visits.invocations += u64::from(is_numbered);
+            call.directed = context.regions.rules.level(region, is_numbered.then_some(visits.invocations));
         }
-    }
-
-    pub fn emit(&self, step: Step, context: &mut Context) {
-        context.events.push(Event { time: self.summary.end, thread: self.id, step });
-    }
-
-    pub fn enter(&mut self, region: RegionId, position: u64, context: &mut Context) {
-        let visits = self.visits.entry(region).or_default();
-        visits.invocations += 1;
-        let directed = context.regions.rules.level(region, Some(visits.invocations));
-        self.open(Call { region, position, directed, is_counted: false, duration: 0 }, context);
-    }
-
-    /// A call that began before the measurement.
-    pub fn find_open(&mut self, region: RegionId, position: u64, context: &mut Context) {
-        let directed = context.regions.rules.level(region, None);
-        self.open(Call { region, position, directed, is_counted: false, duration: 0 }, context);
+        self.open(call, context);
     }
 
     pub fn open(&mut self, mut call: Call, context: &mut Context) {
-        let (outer, region) = (self.frames.last(), &context.regions[call.region]);
-        let outer_level = self.level(context);
-        let level = outer_level.within(call.directed);
-        let is_mpi = region.kind == RegionKind::Mpi;
-        let in_mpi = outer.is_some_and(|outer| outer.in_mpi);
-        // The kernel reports an MPI call within another only while it does not know of the outer one.
-        let is_measured = if is_mpi { level >= Level::Profile && !in_mpi } else { level >= Level::Annotate };
-        let is_on_timeline = is_measured && (!is_mpi || level == Level::Trace);
-        let node = self.tree.child(outer.map(|outer| outer.node), call.region);
-        let visits = self.visits.entry(call.region).or_default();
-        let is_recursive = visits.open > 0;
-        visits.open += u32::from(is_measured);
-        let is_new = is_measured && !std::mem::replace(&mut call.is_counted, true);
-        let step = if is_new { Step::Enter(call.region) } else { Step::Resume(call.region) };
-        self.frames.push(Frame {
-            hash: hash::extend(self.hash(), region.name_hash),
-            owner: if is_measured { Some(node) } else { outer.and_then(|outer| outer.owner) },
-            in_mpi: is_mpi || in_mpi,
-            booked: self.clocks,
-            call,
-            level,
-            node,
-            is_measured,
-            is_recursive,
-            is_on_timeline,
-        });
-        if is_new {
-            self.tree.change(node).calls += 1;
-            self.clocks[Clock::MpiCalls] += u64::from(is_mpi);
+        let outer = self.setting();
+        let mut setting = Setting { level: outer.level.within(call.directed), ..outer };
+        // The kernel reports an MPI call within another only while it does not know of the outer one; and libomp
+        // implements libgomp's calls with its own.
+        let is_repeat = |&(region, kind): &(RegionId, RegionKind)| {
+            kind == RegionKind::Mpi && outer.activity == Activity::Mpi
+                || kind.is_wait() && self.frames.last().is_some_and(|frame| frame.call.region == Some(region))
+        };
+        let region = call.region.map(|region| (region, context.regions.kind(region))).filter(|it| !is_repeat(it));
+        setting.activity = match (region.map(|(_, kind)| kind), call.team) {
+            _ if outer.activity == Activity::Mpi => Activity::Mpi,
+            (Some(RegionKind::Mpi), _) => Activity::Mpi,
+            (Some(RegionKind::Parallel | RegionKind::Task), _) => Activity::Work,
+            (Some(kind), _) if kind.is_wait() => Activity::Wait,
+            (_, TeamPart::None) => outer.activity,
+            _ => Activity::Wait,
+        };
+        setting.in_team |= call.team != TeamPart::None;
+        if let TeamPart::Member(_, path @ Some(_)) = call.team {
+            setting.node = path;
         }
-        if level != outer_level {
-            self.emit(Step::Level(level), context);
+        if setting.level != outer.level {
+            context.log.emit(self.id, Step::Level(setting.level));
         }
-        if is_on_timeline {
-            self.emit(step, context);
+
+        let (mut is_measured, mut is_recursive, mut is_on_timeline) = (false, false, setting.level == Level::Trace);
+        let mut step = match call.team {
+            TeamPart::None => None,
+            TeamPart::Fork(team) => Some(Step::Fork(team)),
+            TeamPart::Member(team, _) => Some(Step::TeamBegin(team)),
+        };
+        if let Some((region, kind)) = region {
+            let node = *setting.node.insert(self.tree.child(outer.node, region));
+            is_measured = setting.level >= if kind.is_users() { Level::Annotate } else { Level::Profile };
+            is_on_timeline |= is_measured && kind.is_users();
+            step = Some(Step::Resume(region));
+            if is_measured {
+                let visits = self.visits.entry(region).or_default();
+                (is_recursive, setting.owner, self.is_measured) = (visits.open > 0, Some(node), true);
+                visits.open += 1;
+            }
+            if is_measured && !std::mem::replace(&mut call.is_counted, true) {
+                self.tree.change(node).calls += 1;
+                step = Some(Step::Enter(region));
+            }
         }
+        let hash =
+            call.probe().map_or(hash::ROOT, |(probe, _)| hash::extend(self.hash(), context.regions.probe(probe).hash));
+        is_on_timeline &= step.is_some();
+        self.frames.push(Frame { call, setting, hash, is_measured, is_recursive, is_on_timeline, booked: self.clocks });
+        match (&step, region) {
+            (Some(Step::Enter(_)), Some((_, RegionKind::Mpi))) => self.clocks[Clock::MpiCalls] += 1,
+            (Some(Step::Enter(_)), Some((_, RegionKind::Task))) => self.clocks[Clock::Tasks] += 1,
+            _ => {}
+        }
+        step.filter(|_| is_on_timeline).into_iter().for_each(|step| context.log.emit(self.id, step));
     }
 
     /// Takes the innermost frame off the stack, whether its call has ended or not.
-    fn close(&mut self, context: &mut Context) -> Option<Frame> {
-        let mut frame = self.frames.pop()?;
+    fn close(&mut self, has_ended: bool, log: &mut Log) -> Option<Call> {
+        let frame = self.frames.last_mut()?;
         frame.book(self.clocks, &mut self.tree);
-        if frame.is_measured {
-            self.visits.entry(frame.call.region).or_default().open -= 1;
+        let Frame { call, setting, is_measured, is_on_timeline, .. } = *frame;
+        self.frames.truncate(self.frames.len() - 1);
+        if let (true, Some(region), Some(node)) = (is_measured, call.region, setting.node) {
+            self.visits.entry(region).or_default().open -= 1;
+            if has_ended {
+                self.tree.change(node).add_visit(call.duration);
+            }
         }
-        if frame.is_on_timeline {
-            self.emit(Step::Leave(frame.call.region), context);
+        let step = match call.team {
+            TeamPart::None => call.region.map(Step::Leave),
+            TeamPart::Fork(team) => Some(Step::Join(team)),
+            TeamPart::Member(team, _) => Some(Step::TeamEnd(team)),
+        };
+        step.filter(|_| is_on_timeline).into_iter().for_each(|step| log.emit(self.id, step));
+        if setting.level != self.level() {
+            log.emit(self.id, Step::Level(self.level()));
         }
-        if frame.level != self.level(context) {
-            self.emit(Step::Level(self.level(context)), context);
-        }
-        Some(frame)
+        Some(call)
     }
 
-    /// Ends the innermost call, if it lies at or below `position`.
-    pub fn leave(&mut self, position: u64, context: &mut Context) -> Option<RegionId> {
-        self.frames.last().filter(|top| top.call.position <= position)?;
-        let Frame { call: Call { region, duration, .. }, node, is_measured, .. } = self.close(context)?;
-        if is_measured {
-            let extremes = &mut self.tree.change(node).extremes;
-            *extremes =
-                Some(extremes.map_or((duration, duration), |(least, most)| (least.min(duration), most.max(duration))));
-        }
-        Some(region)
-    }
-
-    /// Takes all calls off the stack, and returns them outermost first.
-    pub fn set_aside(&mut self, context: &mut Context) -> Vec<Call> {
-        let mut calls: Vec<Call> = std::iter::from_fn(|| self.close(context)).map(|frame| frame.call).collect();
+    /// Takes the calls from `depth` on off the stack, and returns them outermost first.
+    pub fn set_aside(&mut self, depth: usize, log: &mut Log) -> Vec<Call> {
+        let mut calls: Vec<Call> = (depth..self.frames.len()).filter_map(|_| self.close(false, log)).collect();
         calls.reverse();
         calls
     }
 
-    /// A call that the kernel had no room for: it counts, but has no time.
-    pub fn too_deep(&mut self, region: RegionId, context: &mut Context) {
-        self.enter(region, 0, context);
-        self.close(context);
-        context.regions.doubt(region, Doubt::TooDeep);
+    /// Ends a call. Those that it overlaps go on outside it; returns the outermost of them that is measured.
+    pub fn end(&mut self, id: Id, context: &mut Context) -> Option<RegionId> {
+        let depth = self.frames.iter().rposition(|frame| frame.call.id == id)?;
+        let overlapped =
+            self.frames[depth + 1..].iter().find(|frame| frame.is_measured).and_then(|frame| frame.call.region);
+        let overlapped = overlapped.filter(|_| self.frames[depth].is_measured);
+        let others = self.set_aside(depth + 1, &mut context.log);
+        self.close(true, &mut context.log);
+        others.into_iter().for_each(|call| self.open(call, context));
+        overlapped
+    }
+
+    /// Lets a call go on after its function has returned.
+    pub fn detach(&mut self, id: Id) {
+        self.frames.iter_mut().filter(|frame| frame.call.id == id).for_each(|frame| frame.call.anchor = Anchor::Free);
+    }
+
+    /// Changes the level outside all regions.
+    pub fn set_level(&mut self, level: Level, context: &mut Context) {
+        let calls = self.set_aside(0, &mut context.log);
+        if std::mem::replace(&mut self.outside.level, level) != level {
+            context.log.emit(self.id, Step::Level(level));
+        }
+        calls.into_iter().for_each(|call| self.open(call, context));
     }
 
     /// `MPI_Init` has returned, in this thread or in another of its process.
@@ -211,14 +321,16 @@ impl Thread {
         self.global_start[Clock::MpiCalls] = self.clocks[Clock::MpiCalls].saturating_sub(is_caller.into());
     }
 
-    pub fn end_global(&mut self, context: &Context) {
+    pub fn end_global(&mut self) {
         self.update_summary();
-        self.summary.finalized.get_or_insert((self.summary.end, self.level(context)));
+        let level = self.level();
+        self.summary.finalized.get_or_insert((self.summary.end, level));
     }
 
     /// Brings the tree and the summary up to the thread's present.
     pub fn update_summary(&mut self) {
         self.frames.iter_mut().for_each(|frame| frame.book(self.clocks, &mut self.tree));
+        self.summary.probe_time = self.clocks[Clock::Probes];
         if self.summary.finalized.is_none() {
             self.summary.global = self.clocks - self.global_start;
         }
@@ -227,12 +339,9 @@ impl Thread {
 
 impl Frame {
     fn book(&mut self, clocks: Clocks, tree: &mut Tree) {
-        if !self.is_measured {
-            return;
-        }
+        let Some(node) = self.setting.node.filter(|_| self.is_measured).map(|node| tree.change(node)) else { return };
         let passed = clocks - std::mem::replace(&mut self.booked, clocks);
         self.call.duration += passed[Clock::Wall];
-        let node = tree.change(self.node);
         node.inclusive += passed;
         if self.is_recursive {
             node.recursive += passed;

@@ -34,8 +34,9 @@ impl Tree {
         &mut self.nodes[index as usize]
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.nodes.is_empty()
+    /// The regions from the outermost to the node's.
+    pub fn path(&self, node: Option<u32>) -> Vec<RegionId> {
+        crate::recording::path(&self.nodes, node)
     }
 
     /// The nodes that have changed since the last time.

@@ -85,12 +85,6 @@ fn spellings(name: &Name) -> impl Iterator<Item = &str> {
     [&*name.plain, &name.full, &name.symbol].into_iter().chain(unqualified)
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Selection {
-    pub include: Vec<Pattern>,
-    pub exclude: Vec<Pattern>,
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

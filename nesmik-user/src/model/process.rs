@@ -49,4 +49,6 @@ pub struct Process {
     pub rank: Option<Rank>,
     /// The CPUs that its main thread may run on.
     pub cpus: Vec<u32>,
+    /// The most threads that it has had in OpenMP teams at once.
+    pub threads: u32,
 }

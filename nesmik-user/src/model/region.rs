@@ -17,11 +17,62 @@ pub enum RegionKind {
     #[default]
     Function,
     Mpi,
+    /// Named by the program itself.
+    Annotation,
+    /// A thread's part in an OpenMP parallel region, up to the end of its closing barrier.
+    Parallel,
+    Task,
+    Critical,
+    Barrier,
+    ImplicitBarrier,
+    TaskWait,
+    TaskCreate,
+    TaskSubmit,
+    LockWait,
 }
 
 impl RegionKind {
-    pub fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Function => "function",
+            Self::Mpi => "mpi",
+            Self::Annotation => "annotation",
+            _ => "openmp",
+        }
+    }
+
+    /// What OpenMP's regions are called, or start with.
+    pub fn label(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Function | Self::Mpi | Self::Annotation => return None,
+            Self::Parallel => "!$omp parallel",
+            Self::Task => "!$omp task",
+            Self::Critical => "!$omp critical",
+            Self::Barrier => "!$omp barrier",
+            Self::ImplicitBarrier => "!$omp implicit barrier",
+            Self::TaskWait => "!$omp taskwait",
+            Self::TaskCreate => "!$omp create task",
+            Self::TaskSubmit => "!$omp submit task",
+            Self::LockWait => "!$omp lock wait",
+        })
+    }
+
+    /// Whether the user has chosen or named it. The others belong to a runtime, and need the level `profile`.
+    pub fn is_users(self) -> bool {
+        matches!(self, Self::Function | Self::Annotation)
+    }
+
+    /// Whether a thread within it is in OpenMP's runtime, and does no work.
+    pub fn is_wait(self) -> bool {
+        matches!(
+            self,
+            Self::Barrier
+                | Self::ImplicitBarrier
+                | Self::TaskWait
+                | Self::TaskCreate
+                | Self::TaskSubmit
+                | Self::LockWait
+        )
     }
 }
 
@@ -67,6 +118,24 @@ pub struct Region {
     pub object: String,
     pub source: Option<Source>,
     pub doubts: BTreeSet<Doubt>,
+    /// What the hashes of call paths take for it: that of its first label.
+    pub hash: u64,
+}
+
+impl Region {
+    pub fn is_init(&self) -> bool {
+        self.kind == RegionKind::Mpi && matches!(&*self.name.plain, "MPI_Init" | "MPI_Init_thread")
+    }
+
+    pub fn is_finalize(&self) -> bool {
+        self.kind == RegionKind::Mpi && self.name.plain == "MPI_Finalize"
+    }
+
+    /// Why its figures are not exact, or nothing.
+    pub fn caveat(&self) -> String {
+        use itertools::Itertools;
+        if self.doubts.is_empty() { String::new() } else { format!("not exact: {}", self.doubts.iter().join("; ")) }
+    }
 }
 
 /// Why a figure is not exact.

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
+use nesmik_common::site::{Action, Site};
 
 use super::placement::{Place, cheapest};
 use crate::arch::{self, Flow, Handling, Instruction, Target};
+use crate::model::RegionId;
 use crate::symbols::{Binary, Part, part_of};
 
 /// The largest generated functions have a few megabytes.
@@ -19,6 +21,13 @@ pub struct TailJump {
     pub address: u64,
     pub target: Target,
     pub condition: Option<u8>,
+}
+
+impl TailJump {
+    pub fn site(&self, region: RegionId) -> Site {
+        let stepped = if let Target::Direct(_) = self.target { 0 } else { Site::STEPPED };
+        Site::new(Action::TailJump, region.0).with_condition(self.condition).with(stepped)
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -9,7 +9,7 @@ use crate::model::{Doubt, Name, Region, RegionId, RegionKind, Unprobed};
 #[derive(Default)]
 pub struct Catalog {
     regions: Vec<Region>,
-    by_name: HashMap<(RegionKind, String), RegionId>,
+    by_name: HashMap<(Option<RegionKind>, String), RegionId>,
     by_label: HashMap<String, RegionId>,
     /// What the owner has yet to pass on.
     pub added: Vec<RegionId>,
@@ -26,16 +26,22 @@ impl Catalog {
         (0..).map(RegionId).zip(&self.regions)
     }
 
-    fn find(&self, name: &Name, kind: RegionKind) -> Option<RegionId> {
+    fn find(&self, name: &Name, kind: Option<RegionKind>) -> Option<RegionId> {
         self.by_name.get(&(kind, name.full.clone())).copied()
     }
 
     /// `overloaded` says that another selected function has the same plain name. Returns `None` past the limit.
-    pub fn intern(&mut self, name: &Name, kind: RegionKind, object: &str, overloaded: bool) -> Option<RegionId> {
+    pub fn intern(
+        &mut self,
+        name: &Name,
+        kind: Option<RegionKind>,
+        object: &str,
+        overloaded: bool,
+    ) -> Option<RegionId> {
         if let Some(id) = self.find(name, kind) {
             return Some(id);
         }
-        let id = RegionId(u32::try_from(self.regions.len()).ok().filter(|&id| id < MAX_REGIONS)?);
+        let id = RegionId(u32::try_from(self.regions.len()).ok().filter(|&id| id < MAX_REGIONS - 1)?);
         let labels = [
             name.plain.clone(),
             name.full.clone(),
@@ -45,7 +51,8 @@ impl Catalog {
         let label = labels.into_iter().skip(overloaded.into()).find(|label| !self.by_label.contains_key(label))?;
         self.by_label.insert(label.clone(), id);
         self.by_name.insert((kind, name.full.clone()), id);
-        self.regions.push(Region { label, name: name.clone(), kind, object: object.into(), ..Region::default() });
+        let (kind, hash) = (kind.unwrap_or_default(), nesmik_common::hash::of_name(label.as_bytes()));
+        self.regions.push(Region { label, name: name.clone(), kind, hash, object: object.into(), ..Region::default() });
         self.added.push(id);
         Some(id)
     }

@@ -9,6 +9,8 @@ use nesmik_common::state::RegionState;
 use super::Planner;
 use super::objects::{Class, FileId};
 use super::placement::{AfterCall, after_call};
+use crate::apis::Meaning;
+use crate::apis::annotations::{Mark, Marker};
 use crate::model::RegionId;
 
 /// After about this many returns, a function's `ret` is dear enough to look for its callers.
@@ -31,7 +33,7 @@ pub(super) enum Exits {
 
 pub(super) struct RegionPlan {
     pub exits: Exits,
-    pub is_mpi: bool,
+    pub meaning: Meaning,
     /// Where its code starts.
     pub bodies: Vec<(FileId, u64)>,
     pub exports: BTreeSet<String>,
@@ -43,20 +45,30 @@ pub(super) struct RegionPlan {
 }
 
 impl RegionPlan {
-    pub fn new(is_mpi: bool) -> Self {
-        // MPI calls are often hot, and often end in code that their own exits do not show.
-        let exits = if is_mpi { Exits::Callers } else { Exits::Own };
+    pub fn new(meaning: Meaning) -> Self {
+        let exits = match meaning {
+            Meaning::Function => Exits::Own,
+            // Its result may be gone by the time of a probe after the call.
+            Meaning::Annotation(Marker { mark: Mark::Begin(_), .. }) => Exits::OwnForGood,
+            // Calls into runtimes are often hot, and often end in code that their own exits do not show.
+            _ => Exits::Callers,
+        };
         let (bodies, exports, callers) = Default::default();
-        Self { exits, is_mpi, bodies, exports, callers, holds: 0, returns: 0, idle_hits: 0 }
+        Self { exits, meaning, bodies, exports, callers, holds: 0, returns: 0, idle_hits: 0 }
     }
 
     pub fn flags(&self) -> u64 {
-        let mpi = if self.is_mpi { RegionState::MPI } else { 0 };
-        mpi | match self.exits {
-            Exits::Own => RegionState::REPORT_CALLERS,
-            Exits::Callers => RegionState::HOLD_FOR_CALLERS,
-            Exits::OwnForGood => 0,
-        }
+        let family = match self.meaning {
+            Meaning::Mpi => RegionState::MPI,
+            Meaning::Annotation(_) => RegionState::ANNOTATION,
+            _ => 0,
+        };
+        family
+            | match self.exits {
+                Exits::Own => RegionState::REPORT_CALLERS,
+                Exits::Callers => RegionState::HOLD_FOR_CALLERS,
+                Exits::OwnForGood => 0,
+            }
     }
 }
 
@@ -112,7 +124,7 @@ impl Planner {
     pub(super) fn cover_direct_calls(&mut self, id: RegionId, file: FileId) {
         let (region, plan, loaded) = (&self.regions[id.index()], &self.plans[file.0 as usize], &self.files[file]);
         // An MPI library's calls to itself do not count.
-        let is_nested = region.is_mpi && plan.is_mpi_library && loaded.class == Class::Mpi;
+        let is_nested = region.meaning == Meaning::Mpi && plan.abi.is_some() && loaded.class == Class::Mpi;
         if region.exits != Exits::Callers || is_nested || matches!(loaded.class, Class::Launcher | Class::System) {
             return;
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use nesmik_common::capture::Abi;
 use nesmik_common::site::{Action, Role, Site};
 
 use super::body::{Body, Freedom};
@@ -9,12 +10,12 @@ use super::calls::CallIndex;
 use super::exits::{Exits, RegionPlan};
 use super::hooks;
 use super::placement::Place;
-use super::select::is_mpi_library;
+use super::select::mpi_abi;
 use crate::arch::Target;
 use crate::model::RegionId;
 use crate::symbols::Binary;
 
-/// How many tail jumps we follow to find the end of an MPI call.
+/// How many tail jumps we follow to find the end of a call into a runtime.
 const MAX_TAIL_JUMPS: u32 = 3;
 
 /// By file offset.
@@ -46,7 +47,9 @@ pub(super) struct FilePlan {
     pub calls: CallIndex,
     pub loader: Option<(u64, Site)>,
     pub control_flow: Vec<(u64, Site)>,
-    pub is_mpi_library: bool,
+    /// If it is an MPI library.
+    pub abi: Option<Abi>,
+    pub is_openmp_runtime: bool,
     /// No probe may go here: the file has changed, or its program would copy our breakpoints along with its code.
     pub barred: bool,
 }
@@ -54,7 +57,8 @@ pub(super) struct FilePlan {
 impl FilePlan {
     pub fn new(binary: &Binary, barred: bool) -> Self {
         let (loader, control_flow) = (hooks::loader(binary), hooks::control_flow(binary));
-        Self { loader, control_flow, is_mpi_library: is_mpi_library(binary), barred, ..Self::default() }
+        let is_openmp_runtime = binary.find(crate::apis::openmp::SIGN).is_some();
+        Self { loader, control_flow, abi: mpi_abi(binary), is_openmp_runtime, barred, ..Self::default() }
     }
 
     pub fn add(&mut self, probed: Probed) {
@@ -62,12 +66,21 @@ impl FilePlan {
         self.bodies.insert(probed.body.start(), probed);
     }
 
-    /// The call of a thread that is at `address`, unless its entry probe is yet to fire.
+    fn body_at(&self, address: u64) -> Option<&Probed> {
+        let probed = &self.bodies[self.pieces.range(..=address).next_back()?.1];
+        probed.body.pieces.iter().any(|piece| piece.contains(&address)).then_some(probed)
+    }
+
+    /// Whether a thread that is at `address` has its entry probe yet to fire.
+    pub fn is_entering(&self, address: u64) -> bool {
+        self.body_at(address).is_some_and(|it| (it.body.start()..=it.body.entry.instruction.address).contains(&address))
+    }
+
+    /// The call of a thread that is at `address`.
     pub fn open_at(&self, address: u64) -> Option<Open> {
-        let Probed { region, body, stage, .. } = &self.bodies[self.pieces.range(..=address).next_back()?.1];
-        let inside = body.pieces.iter().any(|piece| piece.contains(&address));
-        let entering = (body.start()..=body.entry.instruction.address).contains(&address);
-        (inside && !entering).then_some(Open { region: *region, stage: *stage })
+        self.body_at(address)
+            .filter(|_| !self.is_entering(address))
+            .map(|it| Open { region: it.region, stage: it.stage })
     }
 
     pub fn sites(&self, binary: &Binary, role: Role, regions: &[RegionPlan]) -> Sites {
@@ -78,8 +91,10 @@ impl FilePlan {
             Role::Enter => sites.extend(bodies.map(|(probed, region)| self.entry(binary, probed, region))),
             Role::Leave => {
                 for (&(region, _), place) in &self.call_sites {
-                    let site = |place: Place| Site::new(Action::AfterCall, region.0).with_offset(place.offset);
-                    sites.extend(place.map(|place| (place.instruction.address, site(place))));
+                    // The first region keeps a shared site, so that later ones change nothing.
+                    place.iter().for_each(|place| {
+                        _ = sites.entry(place.instruction.address).or_insert(place.site(Action::AfterCall, region.0))
+                    });
                 }
                 // Inserted last, because an exit ends all that a site after a call would, and more.
                 for (probed, region) in bodies {
@@ -101,10 +116,11 @@ impl FilePlan {
 
     fn entry(&self, binary: &Binary, probed: &Probed, region: &RegionPlan) -> (u64, Site) {
         let Place { instruction, offset } = probed.body.entry;
+        let place = Place { instruction, offset: offset + i32::from(region.meaning.is_outlined()) };
         let flags =
             [(probed.body.loops, Site::LOOPS), (probed.is_head, Site::HEAD), (probed.stage > 0, Site::CONTINUATION)];
         let flags = flags.into_iter().filter(|(applies, _)| *applies).map(|(_, flag)| flag).sum();
-        let site = Site::new(Action::Enter, probed.region.0).with_offset(offset).with(flags);
+        let site = place.site(Action::Enter, probed.region.0).with(flags).with_abi(self.abi.unwrap_or(Abi::OpenMpi));
         // Two probes on one instruction fire in no certain order, so the entry does the exit's work.
         let exit = self.exits(binary, probed, region).into_iter().find(|(address, _)| *address == instruction.address);
         (instruction.address, exit.map_or(site, |(_, exit)| site.with(Site::LEAVES).with_condition(exit.condition())))
@@ -113,15 +129,18 @@ impl FilePlan {
     fn exits(&self, binary: &Binary, probed: &Probed, region: &RegionPlan) -> Vec<(u64, Site)> {
         let Probed { region: id, body, .. } = probed;
         let mut sites = Vec::new();
-        if region.is_mpi {
+        if region.meaning.outlasts_jumps() {
             if region.exits != Exits::Callers {
-                mpi_exits(binary, body, *id, MAX_TAIL_JUMPS, &mut sites);
+                final_exits(binary, body, *id, MAX_TAIL_JUMPS, &mut sites);
             }
-            return sites;
+            return sites
+                .into_iter()
+                .map(|(at, site)| (at, site.with_offset(region.meaning.is_outlined().into())))
+                .collect();
         }
         let on_returns = region.exits != Exits::Callers;
         let returns = body.returns.iter().filter(|&&address| on_returns || address == body.entry.instruction.address);
-        sites.extend(returns.map(|&address| (address, Site::new(Action::Return, id.0))));
+        sites.extend(returns.map(|&address| (address, Site::new(Action::Return, id.0).with(Site::STEPPED))));
         let is_later_stage = |target| match target {
             Target::Direct(start) => {
                 self.bodies.get(&start).is_some_and(|it| it.region == *id && it.stage > probed.stage)
@@ -129,25 +148,26 @@ impl FilePlan {
             _ => false,
         };
         for jump in body.tail_jumps.iter().filter(|jump| !is_later_stage(jump.target)) {
-            sites.push((jump.address, Site::new(Action::TailJump, id.0).with_condition(jump.condition)));
+            sites.push((jump.address, jump.site(*id)));
         }
         sites
     }
 }
 
-/// A tail jump ends a function, but not an MPI call: the library goes on waiting in the code that it jumps to.
-fn mpi_exits(binary: &Binary, body: &Body, region: RegionId, jumps_left: u32, sites: &mut Vec<(u64, Site)>) {
-    sites.extend(body.returns.iter().map(|&address| (address, Site::new(Action::Return, region.0))));
+/// The exits of a call that goes on in the code that it jumps to.
+fn final_exits(binary: &Binary, body: &Body, region: RegionId, jumps_left: u32, sites: &mut Vec<(u64, Site)>) {
+    sites
+        .extend(body.returns.iter().map(|&address| (address, Site::new(Action::Return, region.0).with(Site::STEPPED))));
     let mut followed = BTreeMap::new();
     for jump in &body.tail_jumps {
         let is_followed = *followed.entry(jump.target).or_insert_with(|| match jump.target {
             Target::Direct(start) if jumps_left > 0 => Body::analyse(binary, start, Freedom::PastMarker)
-                .map(|next| mpi_exits(binary, &next, region, jumps_left - 1, sites))
+                .map(|next| final_exits(binary, &next, region, jumps_left - 1, sites))
                 .is_ok(),
             _ => false,
         });
         if !is_followed {
-            let site = Site::new(Action::TailJump, region.0).with_condition(jump.condition).with(Site::EARLY);
+            let site = jump.site(region).with(Site::EARLY);
             sites.push((jump.address, site));
         }
     }

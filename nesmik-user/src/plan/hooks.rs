@@ -5,7 +5,7 @@ use std::ops::Range;
 use nesmik_common::site::{Action, Site};
 
 use super::body::instructions;
-use super::placement::cheapest;
+use super::placement::{Place, cheapest};
 use crate::arch::{Flow, Handling, Instruction, LONG_JUMP_MARK, Target};
 use crate::symbols::Binary;
 
@@ -29,7 +29,7 @@ fn code_at(binary: &Binary, address: u64) -> Vec<Instruction> {
 
 fn at_entry(code: Vec<Instruction>, action: Action) -> Option<(u64, Site)> {
     let place = cheapest(code.into_iter(), |_| true)?;
-    Some((place.instruction.address, Site::new(action, 0).with_offset(place.offset)))
+    Some((place.instruction.address, place.site(action, 0)))
 }
 
 /// The function that the loader calls for debuggers.
@@ -61,7 +61,7 @@ pub fn control_flow(binary: &Binary) -> Vec<(u64, Site)> {
     let mut sites = Vec::new();
     let mut add = |code: &[Instruction], action, wanted: &dyn Fn(&Instruction) -> bool| {
         let found = code.iter().filter(|it| wanted(it) && it.handling != Handling::Unsafe);
-        sites.extend(found.map(|it| (it.address, Site::new(action, 0))));
+        sites.extend(found.map(|it| (it.address, Place { instruction: *it, offset: 0 }.site(action, 0))));
     };
     for code in UNWINDERS.iter().map(|name| code_of(binary, name)).chain(long_jumps(binary)) {
         add(&code, Action::Land, &leaps);

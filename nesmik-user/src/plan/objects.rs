@@ -200,6 +200,17 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// Looks as the loader does: in the program first, which may hold copies of a library's data.
+    pub fn symbol(&self, files: &Files, likely: FileId, name: &str) -> Option<u64> {
+        let programs = self.files.iter().filter(|&&file| files[file].binary.is_program);
+        programs.chain([&likely]).chain(&self.files).find_map(|&file| {
+            let binary = &files[file].binary;
+            let symbol = binary.find(name).filter(|symbol| symbol.is_global)?;
+            let placed = self.code.iter().find(|placed| placed.file == file)?;
+            Some(placed.addresses.start.wrapping_sub(binary.address_of(placed.offset)?).wrapping_add(symbol.address))
+        })
+    }
+
     /// Turns an address of the process into one of a file.
     pub fn locate(&self, files: &Files, address: u64) -> Option<(FileId, u64)> {
         let placed = self.code.iter().find(|placed| placed.addresses.contains(&address))?;

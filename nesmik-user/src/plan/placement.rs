@@ -1,6 +1,6 @@
 //! Moves a probe along straight-line code to an instruction that is cheap to probe.
 
-use nesmik_common::site::Site;
+use nesmik_common::site::{Action, Site};
 
 use crate::arch::{self, Flow, Handling, Instruction};
 use crate::symbols::Binary;
@@ -16,6 +16,13 @@ pub struct Place {
     pub offset: i32,
 }
 
+impl Place {
+    pub fn site(&self, action: Action, region: u32) -> Site {
+        let stepped = if self.instruction.handling == Handling::Stepped { Site::STEPPED } else { 0 };
+        Site::new(action, region).with_offset(self.offset).with(stepped)
+    }
+}
+
 /// The best of the instructions that are certain to follow the first one at once. `may_pass` can end the search
 /// before the instruction after the given one.
 pub fn cheapest(code: impl Iterator<Item = Instruction>, may_pass: impl Fn(&Instruction) -> bool) -> Option<Place> {
@@ -28,7 +35,7 @@ pub fn cheapest(code: impl Iterator<Item = Instruction>, may_pass: impl Fn(&Inst
             Handling::Unsafe => {}
         }
         let moved = instruction.stack_change.and_then(|change| offset.checked_sub(change));
-        match moved.filter(|moved| moved.unsigned_abs() <= Site::MAX_OFFSET as u32) {
+        match moved.filter(|moved| moved.unsigned_abs() < Site::MAX_OFFSET as u32) {
             Some(moved) if instruction.flow == Flow::Next && may_pass(&instruction) => offset = moved,
             _ => break,
         }

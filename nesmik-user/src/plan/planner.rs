@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use nesmik_common::hash;
+use nesmik_common::capture::Abi;
 use nesmik_common::site::{Action, Role, Site};
 use nesmik_common::state::RegionState;
 
 use super::exits::{Exits, RegionPlan};
 use super::file_plan::{FilePlan, Open, Probed, Sites};
 use super::objects::{Class, FileId, Files, Layout};
-use super::{Catalog, Selector};
-use crate::model::{Name, RegionId, RegionKind, Selection, Unprobed};
+use super::{Catalog, Selection, Selector};
+use crate::apis::Meaning;
+use crate::model::{Name, Pattern, RegionId, Unprobed};
 use crate::symbols::Binary;
 use crate::targets::{self, AddressSpace};
 
@@ -23,6 +24,8 @@ pub struct Planner {
     pub(super) regions: Vec<RegionPlan>,
     pub(super) plans: Vec<FilePlan>,
     // What the owner has yet to bring about.
+    /// Code whose source line is wanted.
+    pub added_bodies: Vec<(FileId, u64, RegionId)>,
     pub changed_sites: BTreeSet<(FileId, Role)>,
     pub changed_regions: BTreeSet<RegionId>,
     /// The keys of call sites that have their probe once the changed sites are attached.
@@ -31,9 +34,10 @@ pub struct Planner {
 
 impl Planner {
     pub fn new(selection: Selection) -> Self {
-        let (files, catalog, regions, plans, changed_sites, changed_regions, covered_callers) = Default::default();
+        let (files, catalog, regions, plans, added_bodies, changed_sites, changed_regions, covered_callers) =
+            Default::default();
         let selector = Selector::new(selection);
-        Self { files, catalog, selector, regions, plans, changed_sites, changed_regions, covered_callers }
+        Self { files, catalog, selector, regions, plans, added_bodies, changed_sites, changed_regions, covered_callers }
     }
 
     /// Plans for whatever is new in a process.
@@ -88,20 +92,18 @@ impl Planner {
         let mut regions = Vec::new();
         for function in chosen {
             let Some(region) =
-                self.intern(&function.name, function.kind, &object, overloads[&function.name.plain].len() > 1)
+                self.intern(&function.name, function.meaning, &object, overloads[&function.name.plain].len() > 1)
             else {
-                let reason = "more functions are selected than the limit of 262,144".into();
+                let reason = "more functions are selected than the limit of 131,071".into();
                 self.catalog.unprobed.push(Unprobed { name: function.name.plain, object, reason });
                 break;
             };
-            let plan = &mut self.plans[file.0 as usize];
             match function.body {
-                Ok(_) if plan.barred => self.catalog.give_up(region, &object, COPIED_CODE),
+                Ok(_) if self.plans[file.0 as usize].barred => self.catalog.give_up(region, &object, COPIED_CODE),
                 Err(reason) => self.catalog.give_up(region, &object, &reason.to_string()),
                 Ok(body) => {
                     let is_head = function.stage < last_stages[&function.name.full];
-                    plan.add(Probed { region, body, stage: function.stage, is_head });
-                    self.regions[region.index()].bodies.push((file, function.address));
+                    self.add_body(file, Probed { region, body, stage: function.stage, is_head });
                     self.regions[region.index()].exports.extend(function.exports);
                     regions.push(region);
                     // Go fakes return addresses, and moves them with its stacks.
@@ -114,19 +116,29 @@ impl Planner {
         regions
     }
 
-    fn intern(&mut self, name: &Name, kind: RegionKind, object: &str, overloaded: bool) -> Option<RegionId> {
-        let id = self.catalog.intern(name, kind, object, overloaded)?;
+    pub(super) fn add_body(&mut self, file: FileId, probed: Probed) {
+        self.regions[probed.region.index()].bodies.push((file, probed.body.start()));
+        self.added_bodies.push((file, probed.body.start(), probed.region));
+        self.plans[file.0 as usize].add(probed);
+    }
+
+    pub(super) fn intern(&mut self, name: &Name, meaning: Meaning, object: &str, overloaded: bool) -> Option<RegionId> {
+        let id = self.catalog.intern(name, meaning.kind(), object, overloaded)?;
         if id.index() == self.regions.len() {
-            self.regions.push(RegionPlan::new(kind == RegionKind::Mpi));
+            self.regions.push(RegionPlan::new(meaning));
             self.changed_regions.insert(id);
         }
         Some(id)
     }
 
     /// About each pattern that has found nothing, once.
-    pub fn explain_unmatched(&mut self) -> Vec<String> {
+    pub fn explain_unmatched(&mut self) -> Vec<(Pattern, String)> {
         let files: Vec<_> = self.files.iter().map(|(_, file)| file).collect();
-        self.selector.take_unmatched().iter().map(|pattern| super::explain_unmatched(pattern, &files)).collect()
+        self.selector
+            .take_unmatched()
+            .into_iter()
+            .map(|pattern| (pattern.clone(), super::explain_unmatched(&pattern, &files)))
+            .collect()
     }
 
     pub fn sites(&self, file: FileId, role: Role) -> Sites {
@@ -134,21 +146,23 @@ impl Planner {
     }
 
     pub fn state(&self, id: RegionId) -> RegionState {
-        let label = self.catalog.get(id).map_or("", |region| &region.label);
-        RegionState { name_hash: hash::of_name(label.as_bytes()), flags: self.regions[id.index()].flags() }
+        let (name_hash, name) = self.catalog.get(id).map_or((0, ""), |region| (region.hash, &region.name.plain));
+        RegionState { name_hash, flags: self.regions[id.index()].flags(), capture: self.meaning(id).capture(name) }
     }
 
-    /// The regions that have code in the file, and where it starts.
-    pub fn bodies(&self, file: FileId) -> impl Iterator<Item = (u64, RegionId)> {
-        self.plans[file.0 as usize].bodies.iter().map(|(&start, probed)| (start, probed.region))
+    pub fn meaning(&self, id: RegionId) -> Meaning {
+        self.regions[id.index()].meaning
     }
 
     pub fn is_loader(&self, file: FileId) -> bool {
         self.plans[file.0 as usize].loader.is_some()
     }
 
-    pub fn is_mpi_library(&self, file: FileId) -> bool {
-        self.plans[file.0 as usize].is_mpi_library
+    /// The MPI library that a process calls.
+    pub fn mpi_library(&self, layout: &Layout) -> Option<(FileId, Abi)> {
+        let libraries = layout.files.iter().filter_map(|&file| Some((file, self.plans[file.0 as usize].abi?)));
+        // One with the standard interface may rest on another.
+        libraries.max_by_key(|(_, abi)| *abi == Abi::Standard)
     }
 
     /// The kernel would not take a site.
@@ -171,19 +185,23 @@ impl Planner {
         if let open @ Some(_) = plan.open_at(at.1) {
             return open;
         }
-        // An MPI function that has jumped on into the library leaves no trace but its call site.
-        let (caller, address) = caller?;
-        let (file, is_mpi) = (&self.files[at.0], |id: RegionId| self.regions[id.index()].is_mpi);
-        let in_entry_point = file.binary.symbols_around(at.1).any(|it| file.binary.name(it).starts_with("PMPI_"));
-        if in_entry_point || !(plan.is_mpi_library || file.class == Class::Mpi) {
-            return None;
-        }
-        let called = self.plans[caller.0 as usize].call_sites.keys().find(|&&(id, to)| to == address && is_mpi(id));
-        let from_program = file.class == Class::Mpi && self.files[caller].class == Class::Application;
+        // A call that has jumped on into its runtime leaves no trace but its call site.
+        let (file, (caller, address)) = (&self.files[at.0], caller?);
+        let in_entry_point = plan.is_entering(at.1);
+        let is_its_runtime = |id| match self.meaning(id) {
+            Meaning::Mpi => plan.abi.is_some() || file.class == Class::Mpi,
+            meaning @ Meaning::OpenMp(_) => plan.is_openmp_runtime && !meaning.is_outlined(),
+            _ => false,
+        };
+        let called =
+            self.plans[caller.0 as usize].call_sites.keys().find(|&&(id, to)| to == address && is_its_runtime(id));
+        let is_unprobed = file.binary.symbols_around(at.1).any(|it| file.binary.name(it).starts_with("PMPI_"));
+        let from_program = file.class == Class::Mpi && self.files[caller].is_application();
         let region = match called {
+            _ if in_entry_point || is_unprobed => return None,
             Some(&(region, _)) => region,
-            None if plan.is_mpi_library && from_program => {
-                self.intern(&Name::verbatim("MPI (unknown call)"), RegionKind::Mpi, "", false)?
+            None if plan.abi.is_some() && from_program => {
+                self.intern(&Name::verbatim("MPI (unknown call)"), Meaning::Mpi, "", false)?
             }
             None => return None,
         };

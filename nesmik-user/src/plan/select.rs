@@ -3,11 +3,16 @@
 use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Result, anyhow};
+use nesmik_common::arch::REGISTER_ARGUMENTS;
+use nesmik_common::capture::Abi;
+use serde::{Deserialize, Serialize};
 
 use super::body::{Body, Freedom, instructions};
 use super::objects::{Class, Loaded};
-use crate::model::{Name, Pattern, RegionKind, Selection};
-use crate::symbols::{Binary, Part, Symbol, SymbolKind, may_spell, part_of, source_name};
+use crate::apis::annotations::{Custom, Marker};
+use crate::apis::{Meaning, mpi, openmp};
+use crate::model::{Filter, Name, Pattern};
+use crate::symbols::{Binary, DebugInfo, Part, Symbol, SymbolKind, may_spell, part_of, source_name};
 
 /// What the linker adds to every program.
 const STARTUP_CODE: &[&str] = &[
@@ -23,10 +28,18 @@ const STARTUP_CODE: &[&str] = &[
     "__libc_csu_fini",
 ];
 
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Selection {
+    pub include: Vec<Pattern>,
+    pub exclude: Vec<Pattern>,
+    pub annotations: Vec<Custom>,
+    pub filter: Filter,
+}
+
 /// One piece of code of a selected function.
 pub struct Chosen {
     pub name: Name,
-    pub kind: RegionKind,
+    pub meaning: Meaning,
     pub address: u64,
     /// The names by which other files may call it.
     pub exports: Vec<String>,
@@ -77,7 +90,7 @@ impl Selector {
                 (wanted, *matched) = (true, true);
             }
         }
-        wanted && !self.excludes(file, name)
+        wanted && !self.excludes(file, name) && self.selection.filter.admits(name, None)
     }
 
     /// Whether some pattern matches the name, in whatever file.
@@ -85,22 +98,21 @@ impl Selector {
         self.selection.include.iter().any(|pattern| pattern.matches(name))
     }
 
-    fn excludes(&self, file: &Loaded, name: &Name) -> bool {
+    pub(super) fn excludes(&self, file: &Loaded, name: &Name) -> bool {
         self.selection.exclude.iter().any(|pattern| pattern.matches(name) && names_file(pattern, &file.binary))
     }
 
     /// By address. Aliases come once, under the name that users are most likely to know.
     pub fn choose(&mut self, file: &Loaded) -> Vec<Chosen> {
         let binary = &*file.binary;
-        let mut picks: BTreeMap<u64, (Name, RegionKind, &Symbol)> = BTreeMap::new();
-        for (symbol, name) in mpi_calls(binary) {
-            let name = Name::verbatim(name);
-            // MPI calls need not be asked for, but a pattern that names one has found something.
+        let mut picks: BTreeMap<u64, (Name, Meaning, &Symbol)> = BTreeMap::new();
+        for (symbol, name, meaning) in self.runtime_calls(binary) {
+            // They need not be asked for, but a pattern that names one has found something.
             for (pattern, matched) in self.selection.include.iter().zip(&mut self.matched) {
-                *matched |= pattern.matches(&name);
+                *matched |= meaning == Meaning::Mpi && pattern.matches(&name);
             }
             if !self.excludes(file, &name) {
-                picks.entry(symbol.address).or_insert((name, RegionKind::Mpi, symbol));
+                picks.entry(symbol.address).or_insert((name, meaning, symbol));
             }
         }
 
@@ -111,6 +123,12 @@ impl Selector {
             }
         }
         candidates.retain(|(_, name)| self.wants(file, name));
+        if self.selection.filter.looks_at_files() && !candidates.is_empty() {
+            let sources = DebugInfo::read(binary).unwrap_or_default().sources;
+            candidates.retain(|(symbol, name)| {
+                self.selection.filter.admits(name, sources.get(&symbol.address).map(|it| &*it.file))
+            });
+        }
         candidates
             .sort_by_key(|(symbol, name)| (symbol.kind != SymbolKind::Resolver, !symbol.is_global, name.plain.len()));
         let mut unresolved = Vec::new();
@@ -124,25 +142,57 @@ impl Selector {
                 unresolved.push((symbol, name.clone()));
             }
             for address in addresses {
-                picks.entry(address).or_insert_with(|| (name.clone(), RegionKind::Function, symbol));
+                picks.entry(address).or_insert_with(|| (name.clone(), Meaning::Function, symbol));
             }
         }
 
-        let describe = |symbol: &Symbol, name, kind, address, body| {
+        let describe = |symbol: &Symbol, name, meaning, address, body| {
             let aliases = || binary.symbols_around(symbol.address);
             let exports = aliases().filter(|it| it.is_global).map(|it| binary.name(it).to_owned()).collect();
             let stage = aliases().filter_map(|it| stage(binary.name(it))).max().unwrap_or(0);
-            Chosen { name, kind, address, exports, stage, body }
+            Chosen { name, meaning, address, exports, stage, body }
         };
-        let freedom = if file.class == Class::System { Freedom::PastMarker } else { Freedom::Keeping(0) };
-        let found = picks.into_iter().map(|(address, (name, kind, symbol))| {
-            describe(symbol, name, kind, address, Body::analyse(binary, address, freedom))
+        let found = picks.into_iter().map(|(address, (name, meaning, symbol))| {
+            let arguments = usize::from(meaning.capture(&name.plain).arguments).min(REGISTER_ARGUMENTS);
+            let freedom =
+                if file.class == Class::System { Freedom::PastMarker } else { Freedom::Keeping((1 << arguments) - 1) };
+            describe(symbol, name, meaning, address, Body::analyse(binary, address, freedom))
         });
         let unresolved = unresolved.into_iter().map(|(symbol, name)| {
             let reason = anyhow!("it is an IFUNC whose implementations are not in this file");
-            describe(symbol, name, RegionKind::Function, symbol.address, Err(reason))
+            describe(symbol, name, Meaning::Function, symbol.address, Err(reason))
         });
         found.chain(unresolved).collect()
+    }
+
+    /// The entry points of MPI, OpenMP and the annotation interfaces. Every binding of MPI passes through C's once.
+    fn runtime_calls<'a>(&self, binary: &'a Binary) -> Vec<(&'a Symbol, Name, Meaning)> {
+        let (has_mpi, has_openmp) = (mpi_abi(binary).is_some(), binary.find(openmp::SIGN).is_some());
+        let customs = self.selection.annotations.iter().enumerate().flat_map(|(index, custom)| {
+            custom
+                .0
+                .iter()
+                .map(move |(name, mark)| (may_spell(name), Pattern::anywhere(name), Marker::custom(index, *mark)))
+        });
+        let customs: Vec<_> = customs.collect();
+        let recognise = |symbol: &str| {
+            let mpi_call = symbol.strip_prefix("PMPI_").filter(|call| has_mpi && call.contains(char::is_lowercase));
+            if let Some(call) = mpi_call {
+                let meaning = if call == "Pcontrol" { Meaning::Switch } else { Meaning::Mpi };
+                return (!mpi::is_trivial(call)).then(|| (Name::verbatim(&symbol[1..]), meaning));
+            }
+            let is_named = |pattern: &Pattern| pattern.is(&source_name(symbol, binary.has_fortran));
+            let custom = customs.iter().find(|(may_spell, pattern, _)| may_spell(symbol) && is_named(pattern));
+            let marker = custom.map(|(.., marker)| *marker).or_else(|| Marker::of_symbol(symbol));
+            let meaning = marker
+                .map(Meaning::Annotation)
+                .or_else(|| openmp::entry_point(symbol).filter(|_| has_openmp).map(Meaning::OpenMp))?;
+            Some((source_name(symbol, false), meaning))
+        };
+        let whole = binary.functions().filter(|symbol| !binary.name(symbol).contains('.'));
+        whole
+            .filter_map(|symbol| recognise(binary.name(symbol)).map(|(name, meaning)| (symbol, name, meaning)))
+            .collect()
     }
 
     /// The functions that some pattern might match.
@@ -154,7 +204,7 @@ impl Selector {
             .functions()
             .map(|symbol| (symbol, binary.name(symbol)))
             .filter(|(_, name)| filters.iter().any(|may_spell| may_spell(name)))
-            .filter(|(_, name)| stage(name).is_some())
+            .filter(|(_, name)| stage(name).is_some() && openmp::outlined_from(name).is_none())
             .map(|(symbol, name)| (symbol, source_name(name, binary.has_fortran)))
             .collect()
     }
@@ -176,25 +226,12 @@ fn implementations(binary: &Binary, resolver: &Symbol) -> Vec<u64> {
     code.iter().filter_map(|instruction| instruction.reference).filter(is_function).collect()
 }
 
-pub fn is_mpi_library(binary: &Binary) -> bool {
-    ["PMPI_Init", "PMPI_Init_thread"].iter().any(|name| binary.find(name).is_some())
-}
-
-/// The C entry points of an MPI library. Every language binding passes through them once.
-fn mpi_calls(binary: &Binary) -> impl Iterator<Item = (&Symbol, &str)> {
-    // Not communication, and either called very often or added by the bindings. TALP leaves them out too.
-    let is_trivial = |call: &str| {
-        ["Wtime", "Wtick", "Pcontrol", "Aint_add", "Aint_diff"].contains(&call)
-            || call.starts_with("T_")
-            || ["_c2f", "_f2c", "_c2f08", "_f082c", "_f2f08", "_f082f", "_toint", "_fromint", "_f", "_f08"]
-                .iter()
-                .any(|suffix| call.ends_with(suffix))
-    };
-    let functions = is_mpi_library(binary).then(|| binary.functions()).into_iter().flatten();
-    functions.filter_map(move |symbol| {
-        let name = binary.name(symbol);
-        let call = name.strip_prefix("PMPI_")?;
-        let is_c = call.contains(|it: char| it.is_ascii_lowercase()) && !call.contains('.');
-        (is_c && !is_trivial(call)).then(|| (symbol, &name[1..]))
+/// The interface of an MPI library.
+pub fn mpi_abi(binary: &Binary) -> Option<Abi> {
+    ["PMPI_Init", "PMPI_Init_thread"].iter().find_map(|name| binary.find(name))?;
+    Some(match binary.find("ompi_mpi_comm_world") {
+        _ if binary.file_name().starts_with("libmpi_abi") => Abi::Standard,
+        Some(_) => Abi::OpenMpi,
+        None => Abi::Mpich,
     })
 }

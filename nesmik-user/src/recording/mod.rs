@@ -1,14 +1,18 @@
 //! The recording: one file per node, which holds all that the back ends need. `docs/recording.md` has the format.
 
 mod chunk;
+mod clocks;
 mod reader;
 mod tables;
 mod timeline;
 mod writer;
 
+pub use clocks::{Clock, Clocks};
 pub use reader::Recording;
-pub use tables::{Clock, Clocks, Entry, Node, ProcessKey, Run, State, Tables, ThreadId, ThreadProfile, ThreadSummary};
-pub use timeline::{Event, Step};
+pub use tables::{
+    Anomaly, Entry, Node, ProcessKey, Run, State, Tables, Tally, ThreadId, ThreadProfile, ThreadSummary, path,
+};
+pub use timeline::{Event, Id, Step};
 pub use writer::Writer;
 
 /// Within the output folder.

@@ -3,13 +3,15 @@
 //! These types are the format. Fields and variants may be appended, fields with a default, and nothing else changed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::{AddAssign, Index, IndexMut, Sub};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::Clocks;
 use crate::control::Level;
-use crate::model::{Doubt, Nanos, Pid, Process, Region, RegionId, Tid, Unprobed};
+use crate::model::{
+    Communicator, CommunicatorId, Costs, Doubt, Nanos, Pid, Process, Region, RegionId, Tid, Unprobed, Volume,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Run {
@@ -17,6 +19,11 @@ pub struct Run {
     pub program: String,
     /// The attach, since 1970.
     pub started: Nanos,
+    /// The same on `CLOCK_MONOTONIC_RAW`.
+    pub started_raw: Nanos,
+    /// Whether the job was running before.
+    pub is_late: bool,
+    pub costs: Costs,
     /// The CPUs that the node has.
     pub cpus: u32,
     pub level: Level,
@@ -35,61 +42,6 @@ pub struct State {
     pub timeline_cut: Option<Nanos>,
 }
 
-/// Something that adds up while a thread runs.
-#[derive(Clone, Copy, Debug)]
-pub enum Clock {
-    Wall,
-    /// Time at `profile` level or above.
-    Measured,
-    /// The part of that in MPI.
-    Mpi,
-    MpiCalls,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Vec<u64>", into = "Vec<u64>")]
-pub struct Clocks([u64; 4]);
-
-impl From<Vec<u64>> for Clocks {
-    fn from(values: Vec<u64>) -> Self {
-        Self(std::array::from_fn(|index| values.get(index).copied().unwrap_or(0)))
-    }
-}
-
-impl From<Clocks> for Vec<u64> {
-    fn from(Clocks(values): Clocks) -> Self {
-        values[..values.iter().rposition(|&value| value != 0).map_or(0, |last| last + 1)].to_vec()
-    }
-}
-
-impl Index<Clock> for Clocks {
-    type Output = u64;
-
-    fn index(&self, clock: Clock) -> &u64 {
-        &self.0[clock as usize]
-    }
-}
-
-impl IndexMut<Clock> for Clocks {
-    fn index_mut(&mut self, clock: Clock) -> &mut u64 {
-        &mut self.0[clock as usize]
-    }
-}
-
-impl AddAssign for Clocks {
-    fn add_assign(&mut self, other: Self) {
-        self.0 = std::array::from_fn(|index| self.0[index].wrapping_add(other.0[index]));
-    }
-}
-
-impl Sub for Clocks {
-    type Output = Self;
-
-    fn sub(self, other: Self) -> Self {
-        Self(std::array::from_fn(|index| self.0[index].wrapping_sub(other.0[index])))
-    }
-}
-
 /// A call path of one thread.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Node {
@@ -103,6 +55,50 @@ pub struct Node {
     pub exclusive: Nanos,
     /// The shortest and the longest visit that has ended.
     pub extremes: Option<(Nanos, Nanos)>,
+}
+
+impl Node {
+    pub fn add_visit(&mut self, time: Nanos) {
+        self.extremes = Some(self.extremes.map_or((time, time), |(least, most)| (least.min(time), most.max(time))));
+    }
+}
+
+/// The regions from the outermost to the node's.
+pub fn path(tree: &[Node], node: Option<u32>) -> Vec<RegionId> {
+    let nodes = std::iter::successors(node, |&node| tree[node as usize].parent);
+    let mut path: Vec<RegionId> = nodes.map(|node| tree[node as usize].region).collect();
+    path.reverse();
+    path
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Anomaly {
+    /// It stopped while this one, which started within it, went on.
+    Overlaps(RegionId),
+    StopWithoutStart,
+    NeverStops,
+    /// It was left by an exception or a long jump.
+    Unwound,
+}
+
+/// Something that is counted per thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Tally {
+    /// At a node.
+    Bytes(Volume, u32),
+    /// To a world rank.
+    MessagesTo(u32),
+    BytesTo(u32),
+    /// Sends whose receive was found.
+    Matched,
+    UnmatchedSend,
+    UnmatchedReceive,
+    MatchedCollective,
+    UnmatchedCollective,
+    /// MPI calls whose arguments we have not seen, or not understood.
+    UnknownCall,
+    /// Of a region, at a node.
+    Anomaly(Anomaly, RegionId, Option<u32>),
 }
 
 /// Names a process for good: see [`Process::since`].
@@ -121,12 +117,16 @@ pub struct ThreadSummary {
     pub global: Clocks,
     /// When its process entered `MPI_Finalize`, and at which level this thread then was.
     pub finalized: Option<(Nanos, Level)>,
+    pub probe_time: Nanos,
+    /// Whether it has worked in another thread's team.
+    pub is_worker: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ThreadProfile {
     pub summary: ThreadSummary,
     pub tree: Vec<Node>,
+    pub tallies: BTreeMap<Tally, u64>,
 }
 
 /// Adds to the tables, or replaces what they have under the same key.
@@ -139,6 +139,8 @@ pub enum Entry {
     Process(Process),
     Thread(ThreadId, ThreadSummary),
     Node(ThreadId, u32, Node),
+    Tally(ThreadId, Tally, u64),
+    Communicator(CommunicatorId, Communicator),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -147,6 +149,7 @@ pub struct Tables {
     pub state: State,
     pub regions: Vec<Region>,
     pub unprobed: BTreeSet<Unprobed>,
+    pub communicators: Vec<Communicator>,
     pub processes: BTreeMap<ProcessKey, Process>,
     pub threads: BTreeMap<ThreadId, ThreadProfile>,
 }
@@ -164,6 +167,20 @@ impl Tables {
                 ensure!(self.processes.contains_key(&summary.process), "a thread has no process");
                 self.threads.entry(id).or_default().summary = summary;
             }
+            Entry::Communicator(id, communicator) => put(&mut self.communicators, id.index(), communicator)?,
+            Entry::Tally(id, tally, sum) => {
+                let thread = self.threads.get_mut(&id).context("a count has no thread")?;
+                let (node, regions) = match tally {
+                    Tally::Bytes(_, node) => (Some(node), None),
+                    Tally::Anomaly(Anomaly::Overlaps(other), region, node) => (node, Some(region.max(other))),
+                    Tally::Anomaly(_, region, node) => (node, Some(region)),
+                    _ => (None, None),
+                };
+                let is_sound = node.is_none_or(|it| (it as usize) < thread.tree.len())
+                    && regions.is_none_or(|it| it.index() < self.regions.len());
+                ensure!(is_sound, "a count is malformed");
+                thread.tallies.insert(tally, sum);
+            }
             Entry::Node(id, index, node) => {
                 let is_sound =
                     node.parent.is_none_or(|parent| parent < index) && node.region.index() < self.regions.len();
@@ -179,10 +196,12 @@ impl Tables {
         let regions = (0..).zip(&self.regions).map(|(id, region)| Entry::Region(RegionId(id), region.clone()));
         let threads = self.threads.iter().flat_map(|(&id, thread)| {
             let nodes = (0..).zip(&thread.tree).map(move |(index, node)| Entry::Node(id, index, node.clone()));
-            std::iter::once(Entry::Thread(id, thread.summary.clone())).chain(nodes)
+            let tallies = thread.tallies.iter().map(move |(&tally, &sum)| Entry::Tally(id, tally, sum));
+            std::iter::once(Entry::Thread(id, thread.summary.clone())).chain(nodes).chain(tallies)
         });
         std::iter::once(Entry::Run(self.run.clone()))
             .chain(regions)
+            .chain((0..).zip(&self.communicators).map(|(id, it)| Entry::Communicator(CommunicatorId(id), it.clone())))
             .chain(self.unprobed.iter().cloned().map(Entry::Unprobed))
             .chain(self.processes.values().cloned().map(Entry::Process))
             .chain(threads)

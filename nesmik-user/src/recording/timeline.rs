@@ -4,7 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::ThreadId;
 use crate::control::Level;
-use crate::model::{Nanos, RegionId};
+use crate::model::{Collective, Envelope, Nanos, RegionId, Volume};
+
+/// Names a team, a send, a receive, or a member's part in a collective.
+pub type Id = i64;
 
 /// Part of the format: variants may be appended, and nothing else changed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,6 +18,38 @@ pub enum Step {
     Level(Level),
     /// As `Enter`, for a call that was counted before: its fiber has its turn again, or a forked child goes on in it.
     Resume(RegionId),
+    Fork(Id),
+    Join(Id),
+    TeamBegin(Id),
+    TeamEnd(Id),
+    Send(Id, Envelope),
+    /// A receive that will complete in a later call.
+    Post(Id),
+    Receive(Id),
+    Collective(Id, Collective),
+    /// Of a collective, or of a send's request.
+    Complete(Id),
+    /// A send and its receive. This and the next two come when that is known, on any thread.
+    Matched(Id, Id),
+    /// All parts of a collective.
+    Gathered(Vec<Id>),
+    Unmatched(Id),
+    Moved(Volume, u64),
+    /// The call has polled in vain.
+    Miss,
+}
+
+impl Step {
+    pub fn change_ids(&mut self, mut change: impl FnMut(&mut Id)) {
+        match self {
+            Self::Enter(_) | Self::Leave(_) | Self::Level(_) | Self::Resume(_) | Self::Moved(..) | Self::Miss => {}
+            Self::Fork(id) | Self::Join(id) | Self::TeamBegin(id) | Self::TeamEnd(id) => change(id),
+            Self::Send(id, _) | Self::Post(id) | Self::Receive(id) | Self::Collective(id, _) => change(id),
+            Self::Complete(id) | Self::Unmatched(id) => change(id),
+            Self::Matched(send, receive) => [send, receive].into_iter().for_each(change),
+            Self::Gathered(ids) => ids.iter_mut().for_each(change),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,25 +59,32 @@ pub struct Event {
     pub step: Step,
 }
 
-/// The content of one chunk.
+/// The content of one chunk. Each time and each id is stored as its difference from the one before.
 #[derive(Default)]
 pub struct Encoder {
     pub bytes: Vec<u8>,
     time: Nanos,
+    id: Id,
 }
 
 impl Encoder {
     pub fn push(&mut self, event: &Event) {
         let passed = event.time - std::mem::replace(&mut self.time, event.time);
-        postcard::to_io(&(passed, event.thread, &event.step), &mut self.bytes).expect("a vector takes any event");
+        let mut step = event.step.clone();
+        step.change_ids(|id| *id -= std::mem::replace(&mut self.id, *id));
+        postcard::to_io(&(passed, event.thread, step), &mut self.bytes).expect("a vector takes any event");
     }
 }
 
 /// Ends early at what is no event.
 pub fn decode(bytes: Vec<u8>) -> impl Iterator<Item = Event> {
-    let (mut time, mut at): (Nanos, usize) = (0, 0);
+    let (mut time, mut last, mut at): (Nanos, Id, usize) = (0, 0, 0);
     std::iter::from_fn(move || {
-        let ((passed, thread, step), rest) = postcard::take_from_bytes(&bytes[at..]).ok()?;
+        let ((passed, thread, mut step), rest) = postcard::take_from_bytes::<(_, _, Step)>(&bytes[at..]).ok()?;
+        step.change_ids(|id| {
+            last = last.wrapping_add(*id);
+            *id = last;
+        });
         (time, at) = (time.checked_add(passed)?, bytes.len() - rest.len());
         Some(Event { time, thread, step })
     })

@@ -78,6 +78,8 @@ pub struct Binary {
     pub(super) debug_file: Option<File>,
     pub has_fortran: bool,
     pub is_go: bool,
+    /// Not a library.
+    pub is_program: bool,
     segments: Vec<Segment>,
     /// By address.
     symbols: Vec<Symbol>,
@@ -104,6 +106,7 @@ impl Binary {
             debug_file: debug_file::find(&elf, path, root),
             has_fortran: false,
             is_go: elf.section_by_name(".go.buildinfo").is_some(),
+            is_program: elf.section_by_name(".interp").is_some() || elf.kind() == object::ObjectKind::Executable,
             segments: segments.collect(),
             symbols: Vec::new(),
             names: String::new(),
@@ -232,6 +235,11 @@ impl Binary {
             let address = segment.addresses.start.checked_add(offset.checked_sub(segment.offset)?)?;
             segment.addresses.contains(&address).then_some(address)
         })
+    }
+
+    /// Fills as much of `buffer` as the file has from `offset`, and returns how much that is.
+    pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> usize {
+        self.file.read_at(buffer, offset).unwrap_or(0)
     }
 
     /// The bytes at `addresses`, or as many of them as the file holds.

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use gimli::{AttributeValue, DebuggingInformationEntry, EndianSlice, NativeEndian, UnitRef, constants as dw};
 use object::{Object, ObjectSection};
 
@@ -58,10 +58,16 @@ struct Index<'a> {
     entries: HashMap<EntryId, Entry<'a>>,
     starts: Vec<(u64, EntryId)>,
     inlined: BTreeSet<EntryId>,
+    /// Of the functions that a compiler has made, which are declared nowhere.
+    first_lines: HashMap<u64, Source>,
 }
 
 impl DebugInfo {
     pub fn read(binary: &Binary) -> Result<Self> {
+        Self::parse(binary).with_context(|| format!("cannot read the debug information of {}", binary.path.display()))
+    }
+
+    fn parse(binary: &Binary) -> Result<Self> {
         let data = cache(binary.debug_file.as_ref().unwrap_or(&binary.file));
         let elf = Elf::parse(&data)?;
         let sections = gimli::DwarfSections::load(|id| -> Result<Cow<[u8]>> {
@@ -87,6 +93,7 @@ impl<'a> Index<'a> {
         let mut files: HashMap<u64, Option<Rc<str>>> = HashMap::new();
         let mut scopes: Vec<(isize, EntryId)> = Vec::new();
         let mut is_fortran = false;
+        let mut undeclared = BTreeSet::new();
         let mut cursor = unit.entries();
         while let Some(die) = cursor.next_dfs()? {
             scopes.truncate(scopes.partition_point(|(depth, _)| *depth < die.depth()));
@@ -117,15 +124,29 @@ impl<'a> Index<'a> {
                         scope,
                         is_fortran,
                     };
+                    let is_declared = entry.line.is_some() || entry.origin.is_some();
                     self.entries.insert(id, entry);
                     scopes.push((die.depth(), id));
                     let mut ranges = unit.die_ranges(die)?;
                     // The hot and the cold part; either may come first.
                     for _ in 0..2 {
-                        self.starts.extend(ranges.next()?.map(|range| (range.begin, id)));
+                        let start = ranges.next()?.map(|range| range.begin);
+                        self.starts.extend(start.map(|start| (start, id)));
+                        undeclared.extend(start.filter(|_| !is_declared));
                     }
                 }
                 _ => {}
+            }
+        }
+        let Some(mut rows) = unit.line_program.clone().filter(|_| !undeclared.is_empty()).map(|it| it.rows()) else {
+            return Ok(());
+        };
+        while let Some((_, row)) = rows.next_row()? {
+            if !row.end_sequence()
+                && undeclared.remove(&row.address())
+                && let Some((file, line)) = file_path(unit, row.file_index()).zip(row.line())
+            {
+                self.first_lines.insert(row.address(), Source { file: file.to_string(), line: line.get() as u32 });
             }
         }
         Ok(())
@@ -156,7 +177,13 @@ impl<'a> Index<'a> {
     fn finish(self, binary: &Binary) -> DebugInfo {
         let describe = |id| Some(InlinedFunction { name: self.name(id, binary.has_fortran)?, source: self.source(id) });
         DebugInfo {
-            sources: self.starts.iter().filter_map(|&(address, id)| Some((address, self.source(id)?))).collect(),
+            sources: self
+                .starts
+                .iter()
+                .filter_map(|&(address, id)| {
+                    Some((address, self.source(id).or_else(|| self.first_lines.get(&address).cloned())?))
+                })
+                .collect(),
             inlined: self.inlined.iter().copied().filter_map(describe).collect(),
         }
     }

@@ -12,7 +12,7 @@ pub struct Build {
 }
 
 pub const GCC: Build = Build { compilers: ["gcc", "g++", "gfortran"], flags: "-O2 -fcf-protection" };
-const CLANG: Build = Build { compilers: ["clang", "clang++", ""], ..GCC };
+pub const CLANG: Build = Build { compilers: ["clang", "clang++", ""], ..GCC };
 
 /// The ways in which compilers shape a function's entry and exits.
 pub fn builds() -> Vec<Build> {
@@ -41,6 +41,18 @@ pub const MPICH: Mpi = Mpi {
 pub const MPIS: [Mpi; 2] = [OPEN_MPI, MPICH];
 
 impl Mpi {
+    /// One that `cargo xtask test` has installed beside Debian's. Its wrappers are told to use our compilers.
+    pub fn installed(name: &str, options: &str) -> Self {
+        let path = |program: &str| super::installed(&format!("{name}/bin/{program}"));
+        let settings = "OMPI_CC=gcc OMPI_CXX=g++ OMPI_FC=gfortran MPICH_CC=gcc MPICH_CXX=g++ MPICH_FC=gfortran";
+        let compilers = ["mpicc", "mpicxx", "mpifort"].map(|wrapper| &*format!("{settings} {}", path(wrapper)).leak());
+        Self { build: Build { compilers, ..GCC }, launcher: format!("{} {options} -n", path("mpiexec")).leak() }
+    }
+
+    pub fn with(self, flags: &'static str) -> Self {
+        Self { build: self.build.with(flags), ..self }
+    }
+
     /// The line that runs a program.
     pub fn job(self, ranks: u64, name: &str) -> String {
         format!("{} {ranks} {}", self.launcher, self.build.program(name))
@@ -67,7 +79,7 @@ impl Build {
         (self, [&path, &source("own.h")].map(|file| std::fs::read(file).unwrap())).hash(&mut hasher);
         let folder = program_cache().join(format!(
             "{}{}-{:x}",
-            self.compilers[0].replace('/', "_"),
+            self.compilers[0].rsplit('/').next().unwrap(),
             self.flags.replace([' ', '='], ""),
             hasher.finish()
         ));

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{PoisonError, RwLock};
 
-pub use build::{Build, GCC, MPICH, MPIS, Mpi, OPEN_MPI, builds, program_cache};
+pub use build::{Build, CLANG, GCC, MPICH, MPIS, Mpi, OPEN_MPI, builds, program_cache};
 pub use process::{Finished, Running, wait_until};
 pub use results::{Profile, assert_near, own_paths, traced_paths};
 
@@ -139,6 +139,14 @@ impl Lab {
 
     pub fn profile(&self) -> Profile {
         Profile(self.json("out/profile.json"))
+    }
+
+    /// Has independent readers check every timeline in a folder against its `profile.json`, and returns what they
+    /// have read.
+    pub fn read_timelines(&self, folder: &str) -> serde_json::Value {
+        let script = checkout().join("tests/readers.py");
+        let read = self.ok(&format!("PATH={}:$PATH python {} {folder}", installed("python/bin"), script.display()));
+        serde_json::from_str(&read.stdout).unwrap()
     }
 
     /// The program behaves as it does untraced, and the trace has the call paths that the program has counted.

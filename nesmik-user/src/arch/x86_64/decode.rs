@@ -7,7 +7,7 @@ use iced_x86::{
 
 use crate::arch::{Flow, Handling, Instruction, Target};
 
-const ARGUMENTS: [Register; 6] =
+pub(super) const ARGUMENTS: [Register; 6] =
     [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9];
 /// How many instructions before a computed jump may take part in a table look-up.
 const LOOKUP_REACH: u32 = 4;

@@ -1,7 +1,10 @@
+pub mod calibration;
 mod decode;
+mod emulate;
 mod registers;
 
 pub use decode::{calls, decode, jump_table};
+pub use emulate::{Bus, Cpu, Slot};
 pub use registers::{FRAME_POINTER, PROGRAM_COUNTER, Registers, SAMPLED_REGISTERS, STACK_POINTER};
 
 pub const ELF_ARCHITECTURE: object::Architecture = object::Architecture::X86_64;

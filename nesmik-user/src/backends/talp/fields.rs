@@ -13,17 +13,17 @@ type Summed = (&'static str, fn(&Share) -> u64);
 const COUNTERS: &[Summed] = &[("cycles", |_| 0), ("instructions", |_| 0), ("numMeasurements", |it| it.visits)];
 const CALLS: &[Summed] = &[
     ("numMpiCalls", |it| it.mpi_calls),
-    ("numOmpParallels", |_| 0),
-    ("numOmpTasks", |_| 0),
+    ("numOmpParallels", |it| it.parallels),
+    ("numOmpTasks", |it| it.tasks),
     ("numGpuRuntimeCalls", |_| 0),
 ];
 const TIMES: &[Summed] = &[
     ("usefulTime", |it| it.useful),
     ("mpiTime", |it| it.mpi),
-    ("mpiWorkerIdleTime", |_| 0),
-    ("ompLoadImbalanceTime", |_| 0),
-    ("ompSchedulingTime", |_| 0),
-    ("ompSerializationTime", |_| 0),
+    ("mpiWorkerIdleTime", |it| it.worker_idle),
+    ("ompLoadImbalanceTime", |it| it.imbalance),
+    ("ompSchedulingTime", |it| it.scheduling),
+    ("ompSerializationTime", |it| it.serialization),
     ("gpuRuntimeTime", |_| 0),
 ];
 const GPU_TIMES: [&str; 5] =
@@ -43,16 +43,16 @@ pub fn of_region(experiment: &Experiment, pop: &Pop) -> Fields {
         ("mpiLoadBalance", ratios.load_balance),
         ("mpiLoadBalanceIn", ratios.load_balance_in),
         ("mpiLoadBalanceOut", ratios.load_balance_out),
-        ("ompParallelEfficiency", unused),
-        ("ompLoadBalance", unused),
-        ("ompSchedulingEfficiency", unused),
-        ("ompSerializationEfficiency", unused),
+        ("ompParallelEfficiency", ratios.omp_parallel),
+        ("ompLoadBalance", ratios.omp_load_balance),
+        ("ompSchedulingEfficiency", ratios.omp_scheduling),
+        ("ompSerializationEfficiency", ratios.omp_serialization),
         ("deviceOffloadEfficiency", unused),
     ];
     [
         vec![
             ("numCpus", json!(pop.sum(|share| share.cpus))),
-            ("numOmpThreads", json!(0)),
+            ("numOmpThreads", json!(pop.sum(|share| share.omp_threads))),
             ("numMpiRanks", json!(experiment.ranks().len())),
             ("numNodes", json!(pop.shares.iter().map(|share| share.host).unique().count())),
             ("avgCpus", json!(allowed_cpus as f64)),
@@ -84,7 +84,7 @@ pub fn of_process(experiment: &Experiment, share: &Share) -> Fields {
             ("hostname", json!(experiment.host_name(member))),
             ("cpuset", json!(number_list(member.process.cpus.iter().copied()))),
             ("numCpus", json!(share.cpus)),
-            ("numOmpThreads", json!(0)),
+            ("numOmpThreads", json!(share.omp_threads)),
             ("numGpus", json!(0)),
         ],
         values(COUNTERS),

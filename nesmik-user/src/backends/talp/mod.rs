@@ -1,15 +1,18 @@
 //! `TALP`: the POP efficiencies in DLB's own layouts, so that its tools read them.
 
 mod fields;
+mod findings;
 mod text;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
-use super::Output;
-use crate::analysis::{Experiment, Pop};
+use super::{Output, table};
+use crate::analysis::{CallTree, Experiment, Pop};
+use crate::model::{RegionId, duration};
 use crate::progress::{print, warn};
 
 /// TALP-Pages chooses its parser by the start of this.
@@ -17,6 +20,7 @@ const DLB_VERSION: &str = "3.7.0+nesmik-trace";
 const GLOBAL: &str = "Global";
 /// The terminal gets the longest regions, and the files get all.
 const REGIONS_SHOWN: usize = 5;
+const PATHS_SHOWN: usize = 40;
 
 pub struct Row {
     pub pop: Pop,
@@ -30,22 +34,84 @@ impl Row {
         fields.extend(is_marked.then_some(("exact", json!(self.is_exact))));
         fields
     }
+
+    pub fn object(&self, experiment: &Experiment) -> Value {
+        object(self.fields(experiment, !self.is_exact))
+    }
+}
+
+fn object(fields: fields::Fields) -> Value {
+    Value::Object(fields.into_iter().map(|(key, value)| (key.to_owned(), value)).collect())
+}
+
+/// Numbers the names that come more than once, or that TALP keeps for the whole run.
+pub fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
+    let mut taken = HashSet::new();
+    let free = |name: String| {
+        let numbered = (2..).map(|number| format!("{name}-{number}"));
+        let mut names = (!name.eq_ignore_ascii_case(GLOBAL)).then(|| name.clone()).into_iter().chain(numbered);
+        names.find(|name| taken.insert(name.clone())).unwrap_or_default()
+    };
+    names.map(free).collect()
+}
+
+/// The whole run, and the regions that have efficiencies.
+fn rows(experiment: &Experiment, regions: impl Iterator<Item = (String, RegionId, Pop)>) -> Rows {
+    let global = global(experiment);
+    let row =
+        |(name, id, pop)| (name, Row { pop, is_exact: experiment.region(id).doubts.is_empty() && global.is_exact });
+    let mut rows: Rows = regions.map(row).collect();
+    rows.insert(GLOBAL.into(), global);
+    rows
+}
+
+/// `names` has one for each path.
+pub fn rows_by_path(experiment: &Experiment, tree: &CallTree, names: &[String]) -> Rows {
+    rows(
+        experiment,
+        tree.0
+            .iter()
+            .zip(names)
+            .filter_map(|(path, name)| Some((name.clone(), path.region, experiment.path_pop(path)?))),
+    )
+}
+
+/// `TALP::Tree`.
+pub fn write_tree(experiment: &Experiment, output: &Output) -> Result<()> {
+    let tree = experiment.call_tree();
+    let names = distinct((0..tree.0.len()).map(|index| tree.names(index, experiment).join("/")));
+    let rows = rows_by_path(experiment, &tree, &names);
+    let paths = tree
+        .0
+        .iter()
+        .zip(&names)
+        .filter_map(|(path, name)| Some((path.depth + 1, &*experiment.region(path.region).label, rows.get(name)?)));
+    let lines: Vec<_> = [(0, GLOBAL, &rows[GLOBAL])].into_iter().chain(paths).collect();
+    let shortest = lines.iter().map(|(.., row)| row.pop.elapsed()).k_largest(PATHS_SHOWN).min().unwrap_or(0);
+    let shown = lines.iter().filter(|(.., row)| row.pop.elapsed() >= shortest).take(PATHS_SHOWN).map(
+        |&(depth, name, Row { pop, is_exact })| {
+            let ratios = pop.efficiencies();
+            let ratios = [ratios.parallel, ratios.communication, ratios.load_balance, ratios.omp_parallel]
+                .map(|ratio| format!("{ratio:.2}"));
+            let name =
+                format!("{}{}{}", "  ".repeat(depth), table::short_name(name), if *is_exact { "" } else { " ~" });
+            [duration(pop.elapsed())].into_iter().chain(ratios).chain([name]).collect()
+        },
+    );
+    print(table::render(&["Elapsed", "Parallel", "Communication", "Load balance", "OpenMP", "Call path"], 5, shown));
+    if lines.len() > PATHS_SHOWN {
+        print(format_args!(" ... and {} shorter paths in talp-tree.json", lines.len() - PATHS_SHOWN));
+    }
+    output.json("talp-tree.json", &document(experiment, &rows)?)
 }
 
 /// By name.
 pub type Rows = BTreeMap<String, Row>;
 
 pub fn write(experiment: &Experiment, output: &Output) -> Result<()> {
-    let mut rows = Rows::from([(GLOBAL.into(), global(experiment))]);
-    for (id, pop) in experiment.region_pops() {
-        let region = experiment.region(id);
-        let name = if region.label.eq_ignore_ascii_case(GLOBAL) {
-            format!("{}()", region.label)
-        } else {
-            region.label.clone()
-        };
-        rows.insert(name, Row { pop, is_exact: region.doubts.is_empty() && rows[GLOBAL].is_exact });
-    }
+    let pops = experiment.region_pops();
+    let names = distinct(pops.keys().map(|&id| experiment.region(id).label.clone()));
+    let rows = rows(experiment, names.into_iter().zip(pops).map(|(name, (id, pop))| (name, id, pop)));
     show(experiment, &rows);
     output.json("talp.json", &document(experiment, &rows)?)?;
 
@@ -64,8 +130,7 @@ pub fn write(experiment: &Experiment, output: &Output) -> Result<()> {
 }
 
 fn global(experiment: &Experiment) -> Row {
-    let is_doubted =
-        |id| experiment.region(id).kind == crate::model::RegionKind::Mpi && !experiment.region(id).doubts.is_empty();
+    let is_doubted = |id| !experiment.region(id).kind.is_users() && !experiment.region(id).doubts.is_empty();
     Row {
         pop: experiment.global_pop(),
         is_exact: experiment.doubts.is_empty() && !experiment.flat().into_keys().any(is_doubted),
@@ -80,6 +145,10 @@ fn show(experiment: &Experiment, rows: &Rows) {
     if regions.len() > REGIONS_SHOWN {
         print(format_args!("### ... and {} more regions in talp.json", regions.len() - REGIONS_SHOWN));
     }
+    findings::outliers(experiment, &rows[GLOBAL].pop)
+        .into_iter()
+        .chain(findings::dearest_calls(experiment))
+        .for_each(print);
     if rows[GLOBAL].pop.shares.is_empty() && !experiment.members.is_empty() {
         warn("TALP lacks time at `profile` level or above; record with `-b TALP` or `--level profile`");
     }
@@ -88,18 +157,13 @@ fn show(experiment: &Experiment, rows: &Rows) {
     }
 }
 
-fn document(experiment: &Experiment, rows: &Rows) -> Result<Value> {
-    let object = |fields: fields::Fields| {
-        Value::Object(fields.into_iter().map(|(key, value)| (key.to_owned(), value)).collect())
-    };
+pub fn document(experiment: &Experiment, rows: &Rows) -> Result<Value> {
     let by_name = |value: &dyn Fn(&Row) -> Value| {
         rows.iter().map(|(name, row)| (name.clone(), value(row))).collect::<Map<_, _>>()
     };
-    let started =
-        jiff::Timestamp::from_nanosecond(experiment.started.into())?.to_zoned_datetime(jiff::tz::TimeZone::system());
     Ok(json!({
         "dlbVersion": DLB_VERSION,
-        "timestamp": started.strftime("%Y-%m-%dT%H:%M:%S").to_string(),
+        "timestamp": experiment.local_start()?.strftime("%Y-%m-%dT%H:%M:%S").to_string(),
         "resources": {
             "numCpus": rows[GLOBAL].pop.sum(|share| share.cpus),
             "numAvailableCpus": experiment.hosts.iter().map(|host| u64::from(host.run.cpus)).sum::<u64>(),
@@ -107,7 +171,7 @@ fn document(experiment: &Experiment, rows: &Rows) -> Result<Value> {
             "numMpiRanks": experiment.ranks().len(),
             "numGpus": 0,
         },
-        "Application": by_name(&|row| object(row.fields(experiment, !row.is_exact))),
+        "Application": by_name(&|row| row.object(experiment)),
         "Process": by_name(&|row| row.pop.shares.iter().map(|share| object(fields::of_process(experiment, share))).collect()),
     }))
 }

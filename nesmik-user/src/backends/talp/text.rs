@@ -28,5 +28,14 @@ pub fn summary(name: &str, Row { pop, is_exact }: &Row) -> String {
         ];
         lines.extend(rows.map(ratio));
     }
+    if pop.sum(|share| share.omp_threads) > 0 {
+        let rows = [
+            (" - OpenMP Parallel efficiency:", ratios.omp_parallel),
+            ("    - Load Balance:", ratios.omp_load_balance),
+            ("    - Scheduling efficiency:", ratios.omp_scheduling),
+            ("    - Serialization efficiency:", ratios.omp_serialization),
+        ];
+        lines.extend(rows.map(ratio));
+    }
     lines.join("\n")
 }

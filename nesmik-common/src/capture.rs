@@ -1,0 +1,219 @@
+//! Which arguments and memory a probe copies from a call into a runtime.
+//!
+//! The copy follows its record as *pieces*: a section number, a byte of padding, a `u16` length, and that many bytes.
+//! The pieces of a section join up in order. Section 0 is the arguments, with what is known of each handle in its
+//! place; the reads on entry follow, and then those on exit.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::record::Record;
+use crate::state::Pair;
+
+/// `MPI_Sendrecv` has 12. Arguments are numbered from 1, and 0 means none.
+pub const MAX_ARGUMENTS: usize = 15;
+/// Reads on entry, and on exit.
+pub const READS: usize = 3;
+pub const HEAD_BYTES: usize = 4;
+pub const PIECE_BYTES: usize = 2048;
+/// Per entry or exit: over 4,000 statuses, or 16,000 requests.
+pub const MAX_PIECES: usize = 67;
+/// Of a name, with its NUL.
+pub const MAX_TEXT_BYTES: usize = 1024;
+/// Stands for the value of a handle that could not be resolved.
+pub const UNKNOWN: u64 = u64::MAX;
+
+/// By their number.
+pub type Arguments = [u64; MAX_ARGUMENTS + 1];
+
+wire_enum! {
+    /// The public binary interfaces of MPI.
+    pub enum Abi {
+        OpenMpi,
+        Mpich,
+        Standard,
+    }
+}
+
+impl Abi {
+    #[inline(always)]
+    pub fn handle_bytes(self) -> u32 {
+        if self == Self::Mpich { 4 } else { 8 }
+    }
+
+    #[inline(always)]
+    pub fn status_bytes(self) -> u32 {
+        match self {
+            Self::OpenMpi => 24,
+            Self::Mpich => 20,
+            Self::Standard => 32,
+        }
+    }
+}
+
+wire_enum! {
+    pub enum HandleKind {
+        Communicator,
+        Datatype,
+        /// A function that OpenMP's runtime is to run.
+        Code,
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Handle {
+    pub argument: u8,
+    pub kind: u8,
+}
+
+impl Handle {
+    /// Its key among the known handles.
+    #[inline(always)]
+    pub fn key(self, pid: u32, abi: Abi, value: u64) -> Pair {
+        let is_short = abi == Abi::Mpich && self.kind != HandleKind::Code as u8;
+        Pair(u64::from(pid) << 8 | u64::from(self.kind), if is_short { value & 0xffff_ffff } else { value })
+    }
+}
+
+/// What the collector has found out about a handle.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Known {
+    pub value: u64,
+    /// If not 0, where the value is to be read. That holds for whatever gets the handle next, too.
+    pub address: u64,
+    /// A communicator's lengths of arrays, by [`Length`].
+    pub lengths: [u32; 4],
+}
+
+wire_enum! {
+    pub enum Element {
+        Int,
+        Word,
+        Handle,
+        Status,
+        /// A C string.
+        Text,
+        /// A C string whose address is `detail` bytes into what the argument points to.
+        TextBehind,
+        /// The call's result, and no memory.
+        Result,
+    }
+}
+
+wire_enum! {
+    /// How many elements a read has.
+    pub enum Length {
+        /// As many as the communicator's group has members...
+        Members,
+        /// ...as its remote group has, if it has one...
+        Peers,
+        /// ...or as its topology has neighbours.
+        Sources,
+        Destinations,
+        One,
+        /// The value of the argument `detail`.
+        Argument,
+        /// One flag or count. Unless it is positive, nothing more is read.
+        Gate,
+        /// The value of the gate.
+        Gated,
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Read {
+    pub argument: u8,
+    pub element: u8,
+    pub length: u8,
+    pub detail: u8,
+}
+
+impl Read {
+    pub fn new(argument: u8, element: Element, length: Length) -> Self {
+        Self { argument, element: element as u8, length: length as u8, detail: 0 }
+    }
+
+    #[inline(always)]
+    pub fn is(self, element: Element) -> bool {
+        self.element == element as u8
+    }
+
+    /// The address and size of an array. A special address such as `MPI_STATUS_IGNORE` has nothing.
+    #[inline(always)]
+    pub fn extent(self, call: &CallState, abi: Abi) -> (u64, u64) {
+        let address = call.arguments[usize::from(self.argument) & MAX_ARGUMENTS];
+        let length = match Length::from_wire(self.length) {
+            Some(Length::One | Length::Gate) => 1,
+            Some(Length::Argument) => call.arguments[usize::from(self.detail) & MAX_ARGUMENTS] as u32,
+            Some(Length::Gated) => call.gate,
+            _ => call.lengths[usize::from(self.length) & 3],
+        };
+        let size = match Element::from_wire(self.element) {
+            Some(Element::Int) => 4,
+            Some(Element::Handle) => abi.handle_bytes(),
+            Some(Element::Status) => abi.status_bytes(),
+            _ => 8,
+        };
+        (address, if address < 4096 { 0 } else { u64::from(length) * u64::from(size) })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Capture {
+    /// The last argument that matters.
+    pub arguments: u8,
+    pub padding: [u8; 7],
+    pub handles: [Handle; 3],
+    /// An argument that points to a handle which the call frees.
+    pub frees: Handle,
+    pub on_entry: [Read; READS],
+    pub on_exit: [Read; READS],
+}
+
+/// A call that is being captured.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct CallState {
+    pub arguments: Arguments,
+    pub lengths: [u32; 4],
+    pub gate: u32,
+    pub abi: u32,
+}
+
+impl CallState {
+    /// Puts what is known of a handle in its place. Argument 0 gets a topology's numbers of neighbours.
+    #[inline(always)]
+    pub fn put(&mut self, handle: Handle, known: &Known, read: impl FnOnce(u64) -> Option<u64>) {
+        let value = if known.address == 0 { known.value } else { read(known.address).unwrap_or(UNKNOWN) };
+        self.arguments[usize::from(handle.argument) & MAX_ARGUMENTS] = value;
+        if handle.kind == HandleKind::Communicator as u8 {
+            self.lengths = known.lengths;
+            let [.., sources, destinations] = known.lengths;
+            self.arguments[0] = u64::from(sources) << 32 | u64::from(destinations);
+        }
+    }
+}
+
+/// A thread's room for capturing.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Scratch {
+    /// The last call, as it was made.
+    pub entered: CallState,
+    /// The call whose exit is awaited. Calls within it may be captured meanwhile.
+    pub awaited: CallState,
+    pub on_exit: [Read; READS + 1],
+    // The copy in progress.
+    pub call: CallState,
+    pub reads: [Read; READS + 1],
+    pub address: u64,
+    pub left: u64,
+    pub next: u32,
+    pub used: u32,
+    // These two go to the ring as one.
+    pub record: Record,
+    pub pieces: [u8; 2 * (PIECE_BYTES + HEAD_BYTES)],
+}

@@ -1,0 +1,168 @@
+//! Copies the arguments and results of a call into a runtime.
+
+use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_user, bpf_probe_read_user_str};
+use nesmik_common::arch::{REGISTER_ARGUMENTS, SavedRegisters};
+use nesmik_common::capture::{
+    Abi, Capture, Element, HEAD_BYTES, Length, MAX_ARGUMENTS, MAX_PIECES, MAX_TEXT_BYTES, PIECE_BYTES, READS, Scratch,
+};
+use nesmik_common::record::{Kind, Record};
+
+use crate::maps::{BLANK, KNOWN, SCRATCH, entry};
+use crate::memory::user;
+use crate::rings;
+
+#[inline(always)]
+fn scratch(tid: u32) -> Option<&'static mut Scratch> {
+    entry(&SCRATCH, &tid).or_else(|| {
+        SCRATCH.insert(tid, BLANK.get(0)?, 0).ok()?;
+        entry(&SCRATCH, &tid)
+    })
+}
+
+/// Writes the record of an entry. Returns whether it is whole; if not, the collector has to do the capture.
+#[inline(never)]
+pub fn on_entry(record: &Record, capture: &Capture, registers: &SavedRegisters, slot: u64, abi: u8) -> bool {
+    let (Some(scratch), Some(known_abi)) = (scratch(record.tid), Abi::from_wire(abi)) else {
+        rings::write(record);
+        return true;
+    };
+    scratch.record = *record;
+    scratch.entered.abi = abi.into();
+    let (in_registers, on_stack) = scratch.entered.arguments[1..].split_at_mut(REGISTER_ARGUMENTS);
+    in_registers.copy_from_slice(&registers.arguments());
+    let count = usize::from(capture.arguments) & MAX_ARGUMENTS;
+    if let Some(more @ 1..) = count.checked_sub(REGISTER_ARGUMENTS) {
+        // SAFETY: the helper checks the source, and the rest of the array has room.
+        unsafe { bpf_probe_read_user(on_stack.as_mut_ptr().cast(), more as u32 * 8, (slot + 8) as _) };
+    }
+    scratch.call = scratch.entered;
+    scratch.reads[..READS].copy_from_slice(&capture.on_entry);
+    if capture.on_exit[0].argument != 0 {
+        scratch.awaited = scratch.entered;
+        scratch.on_exit[..READS].copy_from_slice(&capture.on_exit);
+    }
+    if capture.frees.argument != 0
+        && let Some(handle) = user(scratch.call.arguments[usize::from(capture.frees.argument) & MAX_ARGUMENTS])
+        && let key = capture.frees.key(record.pid, known_abi, handle)
+        && entry(&KNOWN, &key).is_some_and(|known| known.address == 0)
+    {
+        let _ = KNOWN.remove(key);
+    }
+
+    let is_whole = resolve(scratch, capture, known_abi) && {
+        let bytes = (count + 1) * 8;
+        scratch.used = 0;
+        // SAFETY: the helper checks the source, and the first piece has room.
+        unsafe { bpf_probe_read_kernel(room(scratch), bytes as u32, scratch.call.arguments.as_ptr().cast()) };
+        end_piece(scratch, 0, bytes);
+        gather(scratch, 1, 0)
+    };
+    if !is_whole {
+        scratch.used = 0;
+        scratch.record.flags |= Record::DEFERRED;
+    }
+    flush(scratch);
+    is_whole
+}
+
+/// Writes the record of the awaited exit.
+#[inline(never)]
+pub fn on_exit(record: &Record, result: u64) {
+    let Some(scratch) = entry(&SCRATCH, &record.tid) else { return rings::write(record) };
+    (scratch.record, scratch.call, scratch.reads, scratch.used) = (*record, scratch.awaited, scratch.on_exit, 0);
+    gather(scratch, 1 + READS as u8, result);
+    flush(scratch);
+}
+
+/// Puts what is known of each handle in its place, and returns whether all were known.
+#[inline(always)]
+fn resolve(scratch: &mut Scratch, capture: &Capture, abi: Abi) -> bool {
+    for handle in capture.handles {
+        if handle.argument == 0 {
+            break;
+        }
+        let value = scratch.call.arguments[usize::from(handle.argument) & MAX_ARGUMENTS];
+        let Some(known) = entry(&KNOWN, &handle.key(scratch.record.pid, abi, value)) else { return false };
+        scratch.call.put(handle, known, user);
+    }
+    true
+}
+
+/// Where the next piece's bytes go. It has room for `PIECE_BYTES`.
+#[inline(always)]
+fn room(scratch: &mut Scratch) -> *mut core::ffi::c_void {
+    scratch.pieces[(scratch.used as usize & (PIECE_BYTES - 1)) + HEAD_BYTES..].as_mut_ptr().cast()
+}
+
+#[inline(always)]
+fn end_piece(scratch: &mut Scratch, section: u8, bytes: usize) {
+    let at = scratch.used as usize & (PIECE_BYTES - 1);
+    scratch.pieces[at..at + HEAD_BYTES].copy_from_slice(&[section, 0, bytes as u8, (bytes >> 8) as u8]);
+    scratch.used += (HEAD_BYTES + bytes) as u32;
+}
+
+/// Carries out the reads. Returns false if a text is on a page that is not in memory.
+#[inline(never)]
+fn gather(scratch: &mut Scratch, first_section: u8, result: u64) -> bool {
+    (scratch.next, scratch.left) = (0, 0);
+    for _ in 0..MAX_PIECES {
+        // All of the loop's state lives in the map, so that the verifier finds every round alike.
+        let scratch = core::hint::black_box(&mut *scratch);
+        if scratch.left == 0 {
+            let read = scratch.reads[scratch.next as usize & READS];
+            let (Some(abi), 1..) = (Abi::from_wire(scratch.call.abi as u8), read.argument) else { break };
+            (scratch.address, scratch.left) = read.extent(&scratch.call, abi);
+            scratch.next += 1;
+        }
+        let scratch = core::hint::black_box(&mut *scratch);
+        if scratch.used as usize >= PIECE_BYTES {
+            let kind = core::mem::replace(&mut scratch.record.kind, Kind::Pieces as u8);
+            flush(scratch);
+            (scratch.record.kind, scratch.used) = (kind, 0);
+        }
+        let scratch = core::hint::black_box(&mut *scratch);
+        let index = scratch.next.wrapping_sub(1) as u8;
+        let read = scratch.reads[usize::from(index) & READS];
+        let mut bytes = scratch.left.min(PIECE_BYTES as u64);
+        scratch.left -= bytes;
+        if read.is(Element::Result) {
+            // SAFETY: there is room for a word.
+            unsafe { room(scratch).cast::<[u8; 8]>().write(result.to_ne_bytes()) };
+            bytes = 8;
+        } else if bytes == 0 {
+            continue;
+        } else if read.is(Element::Text) || read.is(Element::TextBehind) {
+            let behind = || user(scratch.address + u64::from(read.detail)).unwrap_or(0);
+            let address = if read.is(Element::Text) { scratch.address } else { behind() };
+            // SAFETY: the helper checks the source, and a text is smaller than a piece.
+            match unsafe { bpf_probe_read_user_str(room(scratch), MAX_TEXT_BYTES as u32, address as _) } {
+                ..=0 => return false,
+                length => bytes = length as u64,
+            }
+        // SAFETY: the helper checks the source, and there is room for a piece.
+        } else if unsafe { bpf_probe_read_user(room(scratch), bytes as u32, scratch.address as _) } != 0 {
+            scratch.left = 0;
+            continue;
+        }
+        // SAFETY: the room is in the map's value.
+        let first = i32::from_ne_bytes(unsafe { room(scratch).cast::<[u8; 4]>().read() });
+        end_piece(scratch, first_section.wrapping_add(index), bytes as usize);
+        scratch.address += bytes;
+        if read.length == Length::Gate as u8 {
+            scratch.call.gate = first as u32;
+            if first <= 0 {
+                break;
+            }
+        }
+    }
+    true
+}
+
+#[inline(always)]
+fn flush(scratch: &mut Scratch) {
+    let used = (scratch.used as usize).min(scratch.pieces.len());
+    scratch.record.length = used as u16;
+    let start = (&raw const *scratch).cast::<u8>().wrapping_add(core::mem::offset_of!(Scratch, record));
+    // SAFETY: the pieces follow the record.
+    rings::write_bytes(scratch.record.tid, unsafe { core::slice::from_raw_parts(start, size_of::<Record>() + used) });
+}

@@ -1,0 +1,34 @@
+//! What changes single back ends. The variables are those of neSmiK and Score-P.
+
+use std::path::PathBuf;
+
+use clap::builder::BoolishValueParser;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Options of back ends")]
+pub struct Settings {
+    /// Paraver: write trace.prv.gz
+    #[arg(long)]
+    pub gzip: bool,
+    /// Paraver: write .cfg views [default: true]
+    #[arg(long, env = "NESMIK_EXTRAE_WRITE_CONFIG_FILE", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    pub paraver_views: Option<bool>,
+    /// Detection: also list the regions that are in order
+    #[arg(long, env = "NESMIK_DETECTION_SHOW_ALL_REGIONS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    pub show_all_regions: Option<bool>,
+    /// CaPIColl: write the collisions to a file [default: true]
+    #[arg(long, env = "NESMIK_JSON_OUTPUT", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    pub collision_output: Option<bool>,
+    /// CaPIColl: that file, within the output folder
+    #[arg(long, env = "NESMIK_JSON_FILE", value_name = "FILE", default_value = "capinesmik_collision_detection.json")]
+    pub collision_file: PathBuf,
+    /// SCOREP: the experiment directory [default: the output folder]
+    #[arg(long, env = "SCOREP_EXPERIMENT_DIRECTORY", value_name = "DIR")]
+    pub scorep_directory: Option<PathBuf>,
+    /// SCOREP: write the trace [default: true]
+    #[arg(long, env = "SCOREP_ENABLE_TRACING", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    pub scorep_tracing: Option<bool>,
+    /// SCOREP: write the profile [default: true]
+    #[arg(long, env = "SCOREP_ENABLE_PROFILING", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    pub scorep_profiling: Option<bool>,
+}

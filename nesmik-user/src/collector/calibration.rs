@@ -1,0 +1,49 @@
+//! Measures what a hit costs on this machine, by probing ourselves with the real programs.
+
+use std::fs::File;
+
+use anyhow::{Context, Result};
+use nesmik_common::site::{Action, Role, Site};
+use nesmik_common::state::MAX_REGIONS;
+
+use crate::arch::calibration::{EXIT_OFFSET, emulated, stepped};
+use crate::kernel::{Batch, Links, Maps, Rings, Scope};
+use crate::model::{Costs, Nanos, now};
+use crate::plan::{FileId, Placed};
+use crate::targets::AddressSpace;
+
+const ROUNDS: usize = 15;
+const CALLS: u64 = 16;
+/// No run gets this far.
+const OWN_FILE: FileId = FileId(u32::MAX);
+const OWN_REGION: u32 = MAX_REGIONS - 1;
+
+/// Nothing else may be using the rings yet.
+pub fn calibrate(links: &mut Links, maps: &mut Maps, rings: &mut Rings) -> Result<Costs> {
+    let pid = super::own_pid();
+    let [first, second] = [emulated, stepped].map(|function| function as usize as u64);
+    let space = AddressSpace::of(pid.main_thread())?;
+    let code = space.files.iter().find(|it| it.addresses.contains(&first)).context("our own code is in no file")?;
+    maps.set_mappings(pid, [Placed { addresses: code.addresses.clone(), offset: code.offset, file: OWN_FILE }].iter())?;
+    maps.adopt(pid);
+    let file = File::open("/proc/self/exe")?;
+    for (role, action, distance) in [(Role::Leave, Action::Return, EXIT_OFFSET), (Role::Enter, Action::Enter, 0)] {
+        let site = |start| (start + distance - code.addresses.start + code.offset, Site::new(action, OWN_REGION));
+        links.plan(maps, OWN_FILE, role, [first, second].map(site).into())?;
+        links.attach(OWN_FILE, &file, role, Scope::Process(pid, pid.main_thread()), &mut Vec::new())?;
+    }
+    let [both_emulated, one_stepped] = [emulated, stepped].map(time_call);
+    maps.disown(pid);
+    links.forget(pid);
+    rings.drain(&mut Batch::default());
+    Ok(Costs { emulated: both_emulated / 2, stepped: one_stepped.saturating_sub(both_emulated / 2) })
+}
+
+fn time_call(function: extern "C" fn()) -> Nanos {
+    let mut rounds = [(); ROUNDS].map(|()| {
+        let start = now();
+        (0..CALLS).for_each(|_| function());
+        (now() - start) / CALLS
+    });
+    *rounds.select_nth_unstable(ROUNDS / 2).1
+}
