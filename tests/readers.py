@@ -60,9 +60,18 @@ def printable(name):
     return name.replace("\n", "\\n")
 
 
+def plain_ascii(name):
+    return "".join(it if it.isascii() else f"\\u{{{ord(it):x}}}" for it in printable(name))
+
+
 def read_otf2():
     import otf2
     from otf2 import events
+
+    # The binding's own class for intercommunicators wrongly has the fields of a plain one first.
+    inter = otf2.definitions.InterComm
+    construct = inter._construct.__func__
+    inter._construct = classmethod(lambda cls, to, ref, name, a, *rest: construct(cls, to, ref, name, a, *rest[1:], a, *rest))
 
     anchor = str(FOLDER / "traces.otf2")
     printed = subprocess.run(["otf2-print", "--silent", "-Werror", anchor], capture_output=True, check=True)
@@ -177,7 +186,7 @@ def read_paraver():
             if 81000 <= event < 82000:
                 assert value == 0 or labels[event] is labels[81000]
     regions = on_timeline().items()
-    users.check({name: it for name, it in regions if it["kind"] in ("function", "annotation")}, printable)
+    users.check({name: it for name, it in regions if it["kind"] in ("function", "annotation")}, plain_ascii)
     calls = {name: it for name, it in regions if it["kind"] == "mpi"}
     assert sum(mpi.calls.values()) + misses == sum(it["calls"] for it in calls.values())
     is_renamed = re.compile(r"Test|probe|_c$|Init_thread").search

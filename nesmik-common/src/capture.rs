@@ -14,16 +14,13 @@ pub const MAX_ARGUMENTS: usize = 15;
 /// Reads on entry, and on exit.
 pub const READS: usize = 3;
 pub const HEAD_BYTES: usize = 4;
-pub const PIECE_BYTES: usize = 2048;
-/// Per entry or exit: over 4,000 statuses, or 16,000 requests.
-pub const MAX_PIECES: usize = 67;
+pub const PIECE_BYTES: usize = 8192;
+/// Per entry or exit: at least 3,000 statuses, or 12,000 requests.
+pub const MAX_PIECES: usize = 15;
 /// Of a name, with its NUL.
 pub const MAX_TEXT_BYTES: usize = 1024;
 /// Stands for the value of a handle that could not be resolved.
 pub const UNKNOWN: u64 = u64::MAX;
-
-/// By their number.
-pub type Arguments = [u64; MAX_ARGUMENTS + 1];
 
 wire_enum! {
     /// The public binary interfaces of MPI.
@@ -37,16 +34,12 @@ wire_enum! {
 impl Abi {
     #[inline(always)]
     pub fn handle_bytes(self) -> u32 {
-        if self == Self::Mpich { 4 } else { 8 }
+        u32::from_le_bytes([8, 4, 8, 0]) >> (8 * self as u32) & 0xff
     }
 
     #[inline(always)]
     pub fn status_bytes(self) -> u32 {
-        match self {
-            Self::OpenMpi => 24,
-            Self::Mpich => 20,
-            Self::Standard => 32,
-        }
+        u32::from_le_bytes([24, 20, 32, 0]) >> (8 * self as u32) & 0xff
     }
 }
 
@@ -83,7 +76,7 @@ pub struct Known {
     /// If not 0, where the value is to be read. That holds for whatever gets the handle next, too.
     pub address: u64,
     /// A communicator's lengths of arrays, by [`Length`].
-    pub lengths: [u32; 4],
+    pub lengths: [u64; 4],
 }
 
 wire_enum! {
@@ -101,24 +94,21 @@ wire_enum! {
     }
 }
 
-wire_enum! {
-    /// How many elements a read has.
-    pub enum Length {
-        /// As many as the communicator's group has members...
-        Members,
-        /// ...as its remote group has, if it has one...
-        Peers,
-        /// ...or as its topology has neighbours.
-        Sources,
-        Destinations,
-        One,
-        /// The value of the argument `detail`.
-        Argument,
-        /// One flag or count. Unless it is positive, nothing more is read.
-        Gate,
-        /// The value of the gate.
-        Gated,
-    }
+/// How many elements a read has, where no argument says so. These follow the arguments in [`CallState::values`].
+#[derive(Clone, Copy)]
+pub enum Length {
+    /// As many as the communicator's group has members...
+    Members = MAX_ARGUMENTS as isize + 1,
+    /// ...as its remote group has, if it has one...
+    Peers,
+    /// ...or as its topology has neighbours.
+    Sources,
+    Destinations,
+    One,
+    /// One flag or count. Unless it is positive, nothing more is read.
+    Gate,
+    /// The value of the gate.
+    Gated,
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -126,6 +116,7 @@ wire_enum! {
 pub struct Read {
     pub argument: u8,
     pub element: u8,
+    /// A [`Length`], or an argument.
     pub length: u8,
     pub detail: u8,
 }
@@ -142,20 +133,10 @@ impl Read {
 
     /// The address and size of an array. A special address such as `MPI_STATUS_IGNORE` has nothing.
     #[inline(always)]
-    pub fn extent(self, call: &CallState, abi: Abi) -> (u64, u64) {
-        let address = call.arguments[usize::from(self.argument) & MAX_ARGUMENTS];
-        let length = match Length::from_wire(self.length) {
-            Some(Length::One | Length::Gate) => 1,
-            Some(Length::Argument) => call.arguments[usize::from(self.detail) & MAX_ARGUMENTS] as u32,
-            Some(Length::Gated) => call.gate,
-            _ => call.lengths[usize::from(self.length) & 3],
-        };
-        let size = match Element::from_wire(self.element) {
-            Some(Element::Int) => 4,
-            Some(Element::Handle) => abi.handle_bytes(),
-            Some(Element::Status) => abi.status_bytes(),
-            _ => 8,
-        };
+    pub fn extent(self, call: &CallState) -> (u64, u64) {
+        // Tables in place of branches, each of which the verifier would follow.
+        let size = (call.sizes >> (8 * (self.element & 7))) as u8;
+        let (address, length) = (call.value(self.argument), call.value(self.length) as u32);
         (address, if address < 4096 { 0 } else { u64::from(length) * u64::from(size) })
     }
 }
@@ -177,22 +158,34 @@ pub struct Capture {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct CallState {
-    pub arguments: Arguments,
-    pub lengths: [u32; 4],
-    pub gate: u32,
-    pub abi: u32,
+    /// The arguments by their number, and then each [`Length`].
+    pub values: [u64; 32],
+    /// A byte for each [`Element`].
+    sizes: u64,
+    pub abi: u64,
 }
 
 impl CallState {
+    #[inline(always)]
+    pub fn begin(&mut self, abi: Abi) {
+        self.sizes = u64::from_le_bytes([4, 8, abi.handle_bytes() as u8, abi.status_bytes() as u8, 8, 8, 8, 8]);
+        (self.abi, self.values[Length::One as usize], self.values[Length::Gate as usize]) = (abi as u64, 1, 1);
+    }
+
+    #[inline(always)]
+    pub fn value(&self, index: u8) -> u64 {
+        self.values[usize::from(index) % self.values.len()]
+    }
+
     /// Puts what is known of a handle in its place. Argument 0 gets a topology's numbers of neighbours.
     #[inline(always)]
     pub fn put(&mut self, handle: Handle, known: &Known, read: impl FnOnce(u64) -> Option<u64>) {
         let value = if known.address == 0 { known.value } else { read(known.address).unwrap_or(UNKNOWN) };
-        self.arguments[usize::from(handle.argument) & MAX_ARGUMENTS] = value;
+        self.values[usize::from(handle.argument) & MAX_ARGUMENTS] = value;
         if handle.kind == HandleKind::Communicator as u8 {
-            self.lengths = known.lengths;
+            self.values[Length::Members as usize..][..4].copy_from_slice(&known.lengths);
             let [.., sources, destinations] = known.lengths;
-            self.arguments[0] = u64::from(sources) << 32 | u64::from(destinations);
+            self.values[0] = sources << 32 | destinations;
         }
     }
 }

@@ -62,6 +62,8 @@ impl RegionState {
     pub const MPI: u64 = 1;
     pub const ANNOTATION: u64 = 2;
     const FAMILIES: u32 = 3;
+    /// A call into a runtime. If it jumps to another, that is part of it.
+    pub const RUNTIME: u64 = 16;
     /// Report each new call site.
     pub const REPORT_CALLERS: u64 = 8;
     /// Only call sites show the end of a call, so hold the thread until a new one is probed.
@@ -78,8 +80,8 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// Entered at a [`crate::site::Site::HEAD`] and not yet continued. The other flags are the families of this frame
-    /// and of those around it.
+    /// Entered at a [`crate::site::Site::HEAD`] and not yet continued. The other flags are its region's, with the
+    /// families of the frames around it.
     pub const HEAD: u32 = 4;
 
     /// What lies around the outermost frame.
@@ -88,7 +90,13 @@ impl Frame {
     #[inline(always)]
     pub fn child(&self, position: u64, region: u32, state: &RegionState) -> Self {
         let hash = crate::hash::extend(self.hash, state.name_hash);
-        Self { position, hash, region, flags: (self.flags | state.flags as u32) & RegionState::FAMILIES }
+        Self {
+            position,
+            hash,
+            region,
+            flags: self.flags & RegionState::FAMILIES
+                | state.flags as u32 & (RegionState::FAMILIES | RegionState::RUNTIME as u32),
+        }
     }
 
     /// Whether a call from within this frame counts.

@@ -19,6 +19,13 @@ fn scratch(tid: u32) -> Option<&'static mut Scratch> {
     })
 }
 
+/// One helper call in place of many instructions.
+#[inline(always)]
+fn copy<T>(to: &mut T, from: &T) {
+    // SAFETY: both are a `T`.
+    unsafe { bpf_probe_read_kernel((&raw mut *to).cast(), size_of::<T>() as u32, (&raw const *from).cast()) };
+}
+
 /// Writes the record of an entry. Returns whether it is whole; if not, the collector has to do the capture.
 #[inline(never)]
 pub fn on_entry(record: &Record, capture: &Capture, registers: &SavedRegisters, slot: u64, abi: u8) -> bool {
@@ -27,22 +34,22 @@ pub fn on_entry(record: &Record, capture: &Capture, registers: &SavedRegisters, 
         return true;
     };
     scratch.record = *record;
-    scratch.entered.abi = abi.into();
-    let (in_registers, on_stack) = scratch.entered.arguments[1..].split_at_mut(REGISTER_ARGUMENTS);
+    scratch.entered.begin(known_abi);
+    let (in_registers, on_stack) = scratch.entered.values[1..].split_at_mut(REGISTER_ARGUMENTS);
     in_registers.copy_from_slice(&registers.arguments());
     let count = usize::from(capture.arguments) & MAX_ARGUMENTS;
     if let Some(more @ 1..) = count.checked_sub(REGISTER_ARGUMENTS) {
         // SAFETY: the helper checks the source, and the rest of the array has room.
         unsafe { bpf_probe_read_user(on_stack.as_mut_ptr().cast(), more as u32 * 8, (slot + 8) as _) };
     }
-    scratch.call = scratch.entered;
+    copy(&mut scratch.call, &scratch.entered);
     scratch.reads[..READS].copy_from_slice(&capture.on_entry);
     if capture.on_exit[0].argument != 0 {
-        scratch.awaited = scratch.entered;
+        copy(&mut scratch.awaited, &scratch.entered);
         scratch.on_exit[..READS].copy_from_slice(&capture.on_exit);
     }
     if capture.frees.argument != 0
-        && let Some(handle) = user(scratch.call.arguments[usize::from(capture.frees.argument) & MAX_ARGUMENTS])
+        && let Some(handle) = user(scratch.call.value(capture.frees.argument))
         && let key = capture.frees.key(record.pid, known_abi, handle)
         && entry(&KNOWN, &key).is_some_and(|known| known.address == 0)
     {
@@ -53,7 +60,7 @@ pub fn on_entry(record: &Record, capture: &Capture, registers: &SavedRegisters, 
         let bytes = (count + 1) * 8;
         scratch.used = 0;
         // SAFETY: the helper checks the source, and the first piece has room.
-        unsafe { bpf_probe_read_kernel(room(scratch), bytes as u32, scratch.call.arguments.as_ptr().cast()) };
+        unsafe { bpf_probe_read_kernel(room(scratch), bytes as u32, scratch.call.values.as_ptr().cast()) };
         end_piece(scratch, 0, bytes);
         gather(scratch, 1, 0)
     };
@@ -69,7 +76,8 @@ pub fn on_entry(record: &Record, capture: &Capture, registers: &SavedRegisters, 
 #[inline(never)]
 pub fn on_exit(record: &Record, result: u64) {
     let Some(scratch) = entry(&SCRATCH, &record.tid) else { return rings::write(record) };
-    (scratch.record, scratch.call, scratch.reads, scratch.used) = (*record, scratch.awaited, scratch.on_exit, 0);
+    (scratch.record, scratch.reads, scratch.used) = (*record, scratch.on_exit, 0);
+    copy(&mut scratch.call, &scratch.awaited);
     gather(scratch, 1 + READS as u8, result);
     flush(scratch);
 }
@@ -81,7 +89,7 @@ fn resolve(scratch: &mut Scratch, capture: &Capture, abi: Abi) -> bool {
         if handle.argument == 0 {
             break;
         }
-        let value = scratch.call.arguments[usize::from(handle.argument) & MAX_ARGUMENTS];
+        let value = scratch.call.value(handle.argument);
         let Some(known) = entry(&KNOWN, &handle.key(scratch.record.pid, abi, value)) else { return false };
         scratch.call.put(handle, known, user);
     }
@@ -110,8 +118,10 @@ fn gather(scratch: &mut Scratch, first_section: u8, result: u64) -> bool {
         let scratch = core::hint::black_box(&mut *scratch);
         if scratch.left == 0 {
             let read = scratch.reads[scratch.next as usize & READS];
-            let (Some(abi), 1..) = (Abi::from_wire(scratch.call.abi as u8), read.argument) else { break };
-            (scratch.address, scratch.left) = read.extent(&scratch.call, abi);
+            if read.argument == 0 {
+                break;
+            }
+            (scratch.address, scratch.left) = read.extent(&scratch.call);
             scratch.next += 1;
         }
         let scratch = core::hint::black_box(&mut *scratch);
@@ -149,7 +159,7 @@ fn gather(scratch: &mut Scratch, first_section: u8, result: u64) -> bool {
         end_piece(scratch, first_section.wrapping_add(index), bytes as usize);
         scratch.address += bytes;
         if read.length == Length::Gate as u8 {
-            scratch.call.gate = first as u32;
+            scratch.call.values[Length::Gated as usize] = first as u64;
             if first <= 0 {
                 break;
             }

@@ -50,7 +50,7 @@ pub static CALLERS: HashMap<u64, u8> = HashMap::with_max_entries(1 << 17, 0);
 #[map]
 pub static KNOWN: HashMap<Pair, Known> = HashMap::with_max_entries(1 << 17, 0);
 #[map]
-pub static SCRATCH: HashMap<u32, Scratch> = HashMap::with_max_entries(1 << 11, 0);
+pub static SCRATCH: HashMap<u32, Scratch> = HashMap::with_max_entries(1 << 10, 0);
 /// All zeros.
 #[map]
 pub static BLANK: Array<Scratch> = Array::with_max_entries(1, 0);

@@ -4,13 +4,13 @@ use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
 use nesmik_common::record::{Kind, Topic};
 use nesmik_common::site::{Action, Role, Site};
-use nesmik_common::state::{Frame, Pair};
+use nesmik_common::state::{Frame, Pair, RegionState};
 
 use crate::hold::hold;
 use crate::maps::{LOST_EVENTS, REGIONS, SUSPENDED, count, entry};
 use crate::memory::{now, user};
 use crate::rings::{notice, step, write};
-use crate::sites::Hit;
+use crate::sites::{Hit, is_taken};
 use crate::thread::Thread;
 use crate::{callers, capture, stack};
 
@@ -41,7 +41,6 @@ fn runtime(context: ProbeContext) -> u32 {
 
 #[inline(always)]
 fn on_enter(hit: Hit) -> Option<()> {
-    let leaves = hit.site.has(Site::LEAVES) && hit.is_taken();
     let Hit { site, thread, position, address, registers } = hit;
     let region = site.region();
     let state = REGIONS.get(region)?;
@@ -56,6 +55,11 @@ fn on_enter(hit: Hit) -> Option<()> {
     let head = u32::from(site.has(Site::HEAD)) * Frame::HEAD;
     if same_call {
         top.flags = top.flags & !Frame::HEAD | head;
+    } else if top.position == position
+        && top.region != region
+        && u64::from(top.flags) & state.flags & RegionState::RUNTIME != 0
+    {
+        return None;
     } else {
         stack::pop_through(&mut thread.stack, position);
         if !thread.stack.top.admits(state) {
@@ -78,7 +82,8 @@ fn on_enter(hit: Hit) -> Option<()> {
         }
         callers::check(thread, region, state, slot, core::hint::black_box(!is_whole));
     }
-    if leaves && end_frames(thread, position) {
+    let site = core::hint::black_box(site);
+    if site.has(Site::LEAVES) && is_taken(site, registers) && end_frames(thread, position) {
         write(&step(thread, site, Kind::Leave, now(), position));
     }
     Some(())
@@ -88,7 +93,7 @@ fn on_enter(hit: Hit) -> Option<()> {
 fn on_leave(hit: Hit) {
     let time = now();
     let after_call = hit.site.is(Action::AfterCall);
-    let ends_own_frame = !after_call && hit.is_taken();
+    let ends_own_frame = !after_call && is_taken(hit.site, hit.registers);
     let Hit { site, thread, position, registers, .. } = hit;
     let position = position - u64::from(!ends_own_frame);
     if thread.settled == 0 {

@@ -50,12 +50,12 @@ impl<'a> Hit<'a> {
         }
         Some(Self { site, registers, thread, address, position })
     }
+}
 
-    /// Whether the probed instruction leaves the function this time.
-    #[inline(always)]
-    pub fn is_taken(&self) -> bool {
-        self.site.condition().is_none_or(|condition| self.registers.satisfy(condition))
-    }
+/// Whether the probed instruction leaves the function this time.
+#[inline(always)]
+pub fn is_taken(site: Site, registers: &SavedRegisters) -> bool {
+    site.condition().is_none_or(|condition| registers.satisfy(condition))
 }
 
 #[inline(always)]

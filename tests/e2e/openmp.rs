@@ -75,7 +75,11 @@ fn constructs_are_counted_and_named_by_function_and_line() {
         let program = build.program("teams.c");
         lab.trace(&format!("-f t_constructs -f t_leaf -b CaPI,OTF2,Paraver -- {program} 20")).ok();
         assert_constructs(&lab, 20, &program);
-        lab.profile().assert_calls(&[("t_leaf", 160), ("!$omp parallel @t_constructs:32", 60)]);
+        lab.profile().assert_calls(&[
+            ("t_leaf", 160),
+            ("!$omp parallel @t_constructs:31", 60),
+            ("!$omp task @t_constructs:40", 100),
+        ]);
         // Workers go on in their master's call path.
         assert!(
             lab.json("out/capinesmik.json")["regions"]

@@ -137,7 +137,7 @@ int main(int arguments, char **values) {
     MPI_Init_thread(0, 0, MPI_THREAD_MULTIPLE, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     next = (rank + 1) % 4, previous = (rank + 3) % 4;
-    sprintf(name, "%d.log", rank), journal = fopen(name, "w");
+    sprintf(name, "%d.log", rank), journal = fopen(name, "w"), setlinebuf(journal);
     MPI_Comm_dup(MPI_COMM_WORLD, &copy), MPI_Comm_dup(MPI_COMM_WORLD, &twin);
     MPI_Comm_split(MPI_COMM_WORLD, 0, -rank, &backwards), MPI_Comm_split(MPI_COMM_WORLD, rank % 2, rank, &half);
     MPI_Intercomm_create(half, 0, MPI_COMM_WORLD, 1 - rank % 2, 99, &bridge);
@@ -150,7 +150,6 @@ int main(int arguments, char **values) {
         for (long index = 0; index < 2; index++) pthread_create(threads + index, 0, beside, (void *)(10 + index));
         for (long index = 0; index < 2; index++) pthread_join(threads[index], 0);
         completions(), wildcards(), handles(), collectives();
-        fflush(journal);
         is_over = rounds ? round_number == rounds : !access("end", F_OK);
         MPI_Allreduce(MPI_IN_PLACE, &is_over, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD);
     }

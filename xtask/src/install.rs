@@ -11,7 +11,7 @@ const BPF_LINKER: &str = "0.10.4";
 
 const TEST_PACKAGES: &str = "g++ gfortran clang golang-go binutils openmpi-bin libopenmpi-dev mpich libmpich-dev \
     lammps lammps-examples python3-venv python3-mpi4py bubblewrap sudo libcap2-bin bpftrace qemu-system-x86 \
-    busybox-static cpio xz-utils libomp-dev hpcc elk-lapw otf2-tools python3-otf2";
+    busybox-static cpio xz-utils libomp-dev hpcc elk-lapw otf2-tools python3-otf2 time";
 
 /// Independent readers of our outputs, and the linter for the scripts that use them.
 const PYTHON_PACKAGES: &[&str] =

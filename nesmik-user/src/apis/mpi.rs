@@ -202,7 +202,7 @@ impl Signature {
         let at = &self.at;
         let listed = |argument, element| match (at.outcount, at.length) {
             (1.., _) if argument != at.requests => Read::new(argument, element, Length::Gated),
-            (_, 1..) => Read { detail: at.length, ..Read::new(argument, element, Length::Argument) },
+            (_, 1..) => Read { length: at.length, ..Read::new(argument, element, Length::One) },
             _ => Read::new(argument, element, Length::One),
         };
         let (count, [to, from]) = (if self.is_large { Element::Word } else { Element::Int }, self.lengths());

@@ -87,9 +87,8 @@ const UNTESTED: &str = "not tested without privilege; run `sudo nesmik-trace doc
 fn programs(options: Options) -> Finding {
     let load = || {
         let mut kernel = Kernel::new(options)?;
-        kernel.links()?;
-        kernel.tasks()?;
-        kernel.follow_processes()
+        kernel.start()?;
+        kernel.tasks().map(drop)
     };
     crate::kernel::start_logging(options);
     match has_privilege().then(load) {

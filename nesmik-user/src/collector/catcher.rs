@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 use itertools::Itertools;
 use nesmik_common::record::Notice;
-use nesmik_common::state::HOLD_PATIENCE_NS;
+use nesmik_common::state::{HOLD_PATIENCE_NS, Wait};
 use nix::errno::Errno;
 use nix::sys::ptrace;
 use nix::sys::signal::Signal;
@@ -25,7 +25,7 @@ use crate::model::{Tid, now};
 /// A thread that has waited longer may be about to go on by itself, into a system call.
 const MAX_AGE: u64 = HOLD_PATIENCE_NS * 3 / 5;
 /// A thread that yielded longer ago may have had the CPU again.
-const MAX_YIELD_AGE: u64 = 1_000_000;
+const MAX_YIELD_AGE: u64 = 5_000_000;
 /// How long we keep a thread for another tracer.
 const MAX_SHARING: u64 = 10_000_000_000;
 /// By this, tracers know each other.
@@ -139,9 +139,8 @@ impl Catcher {
             let mut sources = [PollFd::new(&ring, PollFlags::IN), PollFd::new(&self.mailbox.1, PollFlags::IN)];
             let _ = poll(&mut sources, (!releasing.is_empty()).then_some(&RETRY));
             let _ = rustix::io::read(&self.mailbox.1, &mut [0; 8]);
-            while let Some(notice) = self.next_request() {
-                let stop = self.catch(&notice);
-                self.caught.send(Caught { notice, stop }).ok()?;
+            while let Some(caught) = self.catch() {
+                self.caught.send(caught).ok()?;
             }
             loop {
                 match self.inbox.try_recv() {
@@ -154,24 +153,24 @@ impl Catcher {
         }
     }
 
-    fn next_request(&self) -> Option<Notice> {
-        self.holds.lock().ok()?.next_request()
-    }
-
-    /// Whether the thread has not run any of its own code since the notice.
-    fn is_waiting(&self, notice: &Notice) -> bool {
-        let wait = self.holds.lock().ok().and_then(|holds| holds.wait_of(notice));
-        let is_queued_here = || crate::targets::queued_on(Tid(notice.tid)).is_some_and(|cpu| self.cpus.contains(&cpu));
-        wait.is_some_and(|wait| match wait.yielded {
-            0 => now() - notice.time < MAX_AGE,
-            time => is_queued_here() && now() - time < MAX_YIELD_AGE,
+    fn catch(&self) -> Option<Caught> {
+        // To sleep on the lock would give our CPU back to a thread that has yielded it.
+        let start = now();
+        let spin = std::iter::repeat_with(|| self.holds.try_lock().ok()).take_while(|_| now() - start < MAX_AGE);
+        let mut holds = spin.flatten().next().or_else(|| self.holds.lock().ok())?;
+        holds.answer(|notice, wait| {
+            let is_waiting = wait.is_some_and(|wait| self.is_waiting(&notice, wait));
+            Caught { notice, stop: is_waiting.then(|| self.stop(Tid(notice.tid))).flatten() }
         })
     }
 
-    fn catch(&self, notice: &Notice) -> Option<Stop> {
-        let stop = self.is_waiting(notice).then(|| self.stop(Tid(notice.tid))).flatten();
-        self.holds.lock().ok()?.end_wait(notice);
-        stop
+    /// Whether the thread has not run any of its own code since the notice.
+    fn is_waiting(&self, notice: &Notice, wait: Wait) -> bool {
+        let is_queued_here = || crate::targets::queued_on(Tid(notice.tid)).is_some_and(|cpu| self.cpus.contains(&cpu));
+        match wait.yielded {
+            0 => now() - notice.time < MAX_AGE,
+            time => is_queued_here() && now() - time < MAX_YIELD_AGE,
+        }
     }
 
     /// Fails for a thread under a debugger.

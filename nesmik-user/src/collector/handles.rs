@@ -29,11 +29,11 @@ pub struct Handles {
 impl Handles {
     pub fn capture(&mut self, tracker: &mut Tracker, notice: &Notice) -> Option<()> {
         let (pid, tid, region) = (Pid(notice.pid), Tid(notice.tid), RegionId(notice.region));
-        let (mut call, capture) = (tracker.maps.entered_call(tid)?, tracker.planner.state(region).capture);
+        let (mut call, capture) = (tracker.maps.entered_call(notice)?, tracker.planner.state(region).capture);
         let abi = Abi::from_wire(call.abi as u8)?;
         let memory = Memory::of(tid).ok()?;
         for handle in capture.handles.into_iter().filter(|handle| handle.argument != 0) {
-            let key = handle.key(pid.0, abi, call.arguments[usize::from(handle.argument)]);
+            let key = handle.key(pid.0, abi, call.value(handle.argument));
             let known = tracker.maps.known(key).unwrap_or_else(|| {
                 let found = self.resolve(tracker, notice, handle, key.1);
                 let known = found.unwrap_or_else(|error| self.give_up(tracker, pid, handle, &error));
@@ -42,10 +42,10 @@ impl Handles {
             });
             call.put(handle, &known, |address| memory.word(address));
         }
-        let arguments = bytemuck::cast_slice(&call.arguments[..=usize::from(capture.arguments)]);
+        let arguments = bytemuck::cast_slice(&call.values[..=usize::from(capture.arguments)]);
         let mut pieces: Vec<u8> = Captured::pieces(0, arguments).collect();
         for (read, section) in capture.on_entry.into_iter().zip(1..).filter(|(read, _)| read.argument != 0) {
-            pieces.extend(Captured::pieces(section, &fetch(&memory, read, &call, abi)));
+            pieces.extend(Captured::pieces(section, &fetch(&memory, read, &call)));
         }
         tracker.send(Report::Captured(pid, tid, pieces));
         Some(())
@@ -95,12 +95,16 @@ impl Handles {
             tracker.send(Report::Communicator(next, definition.clone()));
             next
         });
-        Ok(Known { value: Seat { communicator, side, rank: found.rank }.into(), address: 0, lengths })
+        Ok(Known {
+            value: Seat { communicator, side, rank: found.rank }.into(),
+            address: 0,
+            lengths: lengths.map(u64::from),
+        })
     }
 }
 
-fn fetch(memory: &Memory, read: Read, call: &CallState, abi: Abi) -> Vec<u8> {
-    let (address, bytes) = match read.extent(call, abi) {
+fn fetch(memory: &Memory, read: Read, call: &CallState) -> Vec<u8> {
+    let (address, bytes) = match read.extent(call) {
         (_, 0) => return Vec::new(),
         (address, _) if read.is(Element::Text) => (address, MAX_TEXT_BYTES - 1),
         (address, _) if read.is(Element::TextBehind) => {

@@ -16,7 +16,7 @@ use super::rights::Rights;
 use super::seeding;
 use super::tracker::Tracker;
 use crate::kernel::Kernel;
-use crate::model::{Doubt, Pid, Tid, now};
+use crate::model::{Doubt, Pid, RegionId, Tid, now};
 use crate::targets;
 
 const TICK: Duration = Duration::from_millis(10);
@@ -30,9 +30,8 @@ pub fn run(request: &Request, rights: Rights, stop: &AtomicBool, output: &mut (i
         rights.check_parent(request.front_end)?;
     }
     let mut kernel = Kernel::new(request.options)?;
-    let (mut links, mut maps, mut rings) = (kernel.links()?, kernel.maps()?, kernel.rings()?);
+    let (mut links, mut maps, mut rings) = (kernel.start()?, kernel.maps()?, kernel.rings()?);
     let costs = calibrate(&mut links, &mut maps, &mut rings)?;
-    kernel.follow_processes()?;
     let (pump, outbox) = Pump::new(rings);
     outbox.send(Report::Costs(costs));
     let tracker = Tracker::new(selection.clone(), maps, links, rights, outbox.clone());
@@ -134,6 +133,8 @@ impl Session {
             log::debug!("{topic:?} in thread {}: held {}, {} us", notice.tid, stop.is_some(), waited / 1000);
             if stop.is_some() {
                 self.outbox.send(Report::Held(pid, Tid(notice.tid), waited));
+            } else if is_measuring && topic == Some(Topic::Call) && notice.key != 0 && lacked {
+                self.outbox.send(Report::Doubt(Some(RegionId(notice.region)), Doubt::ExitUnseen));
             } else if is_measuring && topic != Some(Topic::Call) && (lacked || targets::live_thread(pid).is_none()) {
                 self.outbox.send(Report::Doubt(None, Doubt::LateProbes));
             }

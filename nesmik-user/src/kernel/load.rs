@@ -115,11 +115,17 @@ impl Kernel {
         self.logger.iter_mut().for_each(EbpfLogger::flush);
     }
 
-    /// Loads the probe programs.
-    pub fn links(&mut self) -> Result<Links> {
+    /// Loads the probe programs, and those that make the descendants of targets targets.
+    pub fn start(&mut self) -> Result<Links> {
         if self.cookies {
-            return Ok(Links::new(Mechanism::Multi, multi::load(OBJECT, &self.descriptors, PROBE_PROGRAMS)?));
+            let descriptors = self.descriptors.clone();
+            return std::thread::scope(|scope| {
+                let programs = scope.spawn(|| multi::load(OBJECT, &descriptors, PROBE_PROGRAMS));
+                self.follow_processes()?;
+                Ok(Links::new(Mechanism::Multi, programs.join().ok().context("loading the probes failed")??))
+            });
         }
+        self.follow_processes()?;
         let programs = PROBE_PROGRAMS.into_iter().map(|name| -> Result<OwnedFd> {
             let program: &mut UProbe = self.program(name)?;
             explain(name, program.load())?;
@@ -129,8 +135,7 @@ impl Kernel {
         Ok(Links::new(Mechanism::Tracefs(Arc::new(Tracefs::open()?)), programs))
     }
 
-    /// From here on, the descendants of targets are targets.
-    pub fn follow_processes(&mut self) -> Result<()> {
+    fn follow_processes(&mut self) -> Result<()> {
         for (name, tracepoint) in LIFECYCLE_PROGRAMS {
             let program: &mut RawTracePoint = self.program(name)?;
             explain(name, program.load())?;

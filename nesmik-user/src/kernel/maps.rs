@@ -99,9 +99,10 @@ impl Maps {
         self.callers.insert(key, 0, 0).is_ok()
     }
 
-    /// The call that a stopped thread is entering.
-    pub fn entered_call(&self, tid: Tid) -> Option<CallState> {
-        self.scratch.get(&tid.0, 0).ok().map(|Raw(scratch)| scratch.entered)
+    /// The call that a notice is about, unless its thread has made another since.
+    pub fn entered_call(&self, notice: &Notice) -> Option<CallState> {
+        let Raw(scratch) = self.scratch.get(&notice.tid, 0).ok()?;
+        (scratch.record.time <= notice.time).then_some(scratch.entered)
     }
 
     pub fn known(&self, key: Pair) -> Option<Known> {
@@ -250,17 +251,16 @@ impl Holds {
         })
     }
 
-    pub fn next_request(&mut self) -> Option<Notice> {
-        read(&mut self.ring)
-    }
-
-    pub fn wait_of(&self, notice: &Notice) -> Option<Wait> {
-        self.waiting.get(&Raw(Wait::key(notice)), 0).ok().map(|Raw(wait)| wait)
-    }
-
-    pub fn end_wait(&mut self, notice: &Notice) {
-        let _ = self.waiting.remove(&Raw(Wait::key(notice)));
+    /// Passes the next request to `catch`, with its thread if that is waiting, and then ends the wait. The request stays
+    /// in the ring meanwhile, which keeps the other catcher on its CPU.
+    pub fn answer<T>(&mut self, catch: impl FnOnce(Notice, Option<Wait>) -> T) -> Option<T> {
+        let item = self.ring.next()?;
+        let notice = bytemuck::try_pod_read_unaligned(&item).ok()?;
+        let key = Raw(Wait::key(&notice));
+        let caught = catch(notice, self.waiting.get(&key, 0).ok().map(|Raw(wait)| wait));
+        let _ = self.waiting.remove(&key);
         let _ = self.unanswered.set(0, 0, 0);
+        Some(caught)
     }
 
     /// From here on, no thread waits.

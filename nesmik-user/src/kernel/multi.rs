@@ -83,7 +83,11 @@ pub fn load<const N: usize>(object: &[u8], maps: &HashMap<String, RawFd>, names:
         let function = &object.functions[&object.programs[name].function_key()];
         load_instructions(name, &function.instructions, &object.license).with_context(|| format!("loading `{name}`"))
     };
-    names.into_iter().map(load).collect()
+    // Verifying them is most of our start-up.
+    std::thread::scope(|scope| {
+        let loading = names.map(|name| scope.spawn(move || load(name)));
+        loading.into_iter().map(|thread| thread.join().ok().context("loading a probe failed")?).collect()
+    })
 }
 
 /// `pid` 0 means every process.

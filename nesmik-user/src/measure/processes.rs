@@ -159,7 +159,7 @@ impl Processes {
                 take(&mut thread.inherited).into_iter().for_each(|call| thread.open(call, context));
                 thread.debt += before;
                 thread.advance(context.log.time);
-                thread.debt = cost - before;
+                (thread.debt, thread.is_deferred) = (cost - before, record.flags & Record::DEFERRED != 0);
                 let earlier = if self.pieces.is_empty() { None } else { self.pieces.remove(&tid) };
                 let joined = earlier.map(|earlier| [&earlier, pieces].concat());
                 let Some(live) = self.live.get_mut(&pid) else { return };
@@ -170,8 +170,10 @@ impl Processes {
     }
 
     pub fn captured(&mut self, pid: Pid, tid: Tid, pieces: &[u8]) {
+        let awaits = |live: &&mut Live| live.threads.get(&tid).is_some_and(|thread| thread.is_deferred);
         self.live
             .get_mut(&pid)
+            .filter(awaits)
             .into_iter()
             .for_each(|live| live.captured(tid, pieces, &mut self.context, &mut self.network));
     }

@@ -125,6 +125,8 @@ pub struct Thread {
     pub inherited: Vec<Call>,
     /// The highest position that a record has shown.
     pub high_water: u64,
+    /// Whether the collector is to send the capture of its last record.
+    pub is_deferred: bool,
     /// Of the last call of MPI, and of the last of any other runtime.
     pub captured: [Captured; 2],
 }

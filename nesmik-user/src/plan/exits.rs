@@ -59,9 +59,10 @@ impl RegionPlan {
 
     pub fn flags(&self) -> u64 {
         let family = match self.meaning {
-            Meaning::Mpi => RegionState::MPI,
-            Meaning::Annotation(_) => RegionState::ANNOTATION,
-            _ => 0,
+            Meaning::Mpi => RegionState::RUNTIME | RegionState::MPI,
+            Meaning::Annotation(_) => RegionState::RUNTIME | RegionState::ANNOTATION,
+            meaning if meaning == Meaning::Function || meaning.is_outlined() => 0,
+            _ => RegionState::RUNTIME,
         };
         family
             | match self.exits {

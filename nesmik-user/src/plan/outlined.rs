@@ -44,13 +44,21 @@ impl Planner {
             let binary = &self.files[file].binary;
             binary.symbols_around(address).next().map(|symbol| (binary.name(symbol), binary.has_fortran))
         };
-        // Older versions of clang do not name the function that a part comes from.
-        let parents = [Some((file, start)), caller].into_iter().flatten().filter_map(symbol_at);
-        let mut parents = parents.map(|(symbol, has_fortran)| (outlined_from(symbol).unwrap_or(symbol), has_fortran));
+        let function_at = |place| {
+            let (symbol, has_fortran) = symbol_at(place)?;
+            let function = Some(outlined_from(symbol).unwrap_or(symbol)).filter(|function| !function.is_empty())?;
+            Some(source_name(function, has_fortran).plain)
+        };
+        let outer_function = |(file, address): Place| {
+            let label = &self.catalog.get(self.plans[file.0 as usize].open_at(address)?.region)?.name.plain;
+            Some(label.split_once('@')?.1.rsplit_once(':')?.0.to_owned())
+        };
         let object = self.files[file].binary.file_name();
-        let parent = parents
-            .find(|(symbol, _)| !symbol.is_empty())
-            .map_or(object.clone(), |(it, has_fortran)| source_name(it, has_fortran).plain);
+        // Older versions of clang do not name the function that a part comes from, and its caller may be such a part.
+        let parent = function_at((file, start))
+            .or_else(|| function_at(caller?))
+            .or_else(|| outer_function(caller?))
+            .unwrap_or(object.clone());
         let construct = if is_task { Construct::TaskBody } else { Construct::ParallelBody };
         // The address stands in for the line, until DWARF has been read.
         let label = format!("{} @{parent}:{start:#x}", construct.region()?.label()?);

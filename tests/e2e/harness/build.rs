@@ -44,8 +44,10 @@ impl Mpi {
     /// One that `cargo xtask test` has installed beside Debian's. Its wrappers are told to use our compilers.
     pub fn installed(name: &str, options: &str) -> Self {
         let path = |program: &str| super::installed(&format!("{name}/bin/{program}"));
+        let libraries = path("../lib");
         let settings = "OMPI_CC=gcc OMPI_CXX=g++ OMPI_FC=gfortran MPICH_CC=gcc MPICH_CXX=g++ MPICH_FC=gfortran";
-        let compilers = ["mpicc", "mpicxx", "mpifort"].map(|wrapper| &*format!("{settings} {}", path(wrapper)).leak());
+        let compilers = ["mpicc", "mpicxx", "mpifort"]
+            .map(|wrapper| &*format!("{settings} {} -Wl,-rpath={libraries}", path(wrapper)).leak());
         Self { build: Build { compilers, ..GCC }, launcher: format!("{} {options} -n", path("mpiexec")).leak() }
     }
 

@@ -2,6 +2,7 @@
 
 mod attach;
 mod calls;
+mod convert;
 mod jobs;
 
 use std::path::{Path, PathBuf};
@@ -15,8 +16,13 @@ use crate::{build_tool, install, root};
 
 type Benchmark = fn(&Bench) -> Result<()>;
 
-const BENCHMARKS: &[(&str, Benchmark)] =
-    &[("calls", calls::run), ("attach", attach::run), ("old-kernel", attach::run_in_guest), ("lammps", jobs::lammps)];
+const BENCHMARKS: &[(&str, Benchmark)] = &[
+    ("calls", calls::run),
+    ("attach", attach::run),
+    ("old-kernel", attach::run_in_guest),
+    ("lammps", jobs::lammps),
+    ("convert", convert::run),
+];
 
 pub fn run(shell: &Shell, filter: &str) -> Result<()> {
     install::test_tools(shell)?;

@@ -5,10 +5,11 @@ use std::fmt::Write;
 
 use itertools::Itertools;
 
+use super::ascii;
 use super::calls::{self, COLLECTIVE, IO, ONE_SIDED, OTHER, POINT_TO_POINT};
 use crate::analysis::Experiment;
 use crate::backends::table::marked;
-use crate::model::{Region, RegionKind, printable};
+use crate::model::{Region, RegionKind};
 
 pub const APPLICATION: u32 = 40_000_001;
 pub const TRACING: u32 = 40_000_012;
@@ -121,7 +122,7 @@ impl Labels {
     /// `shared` is the user's regions of all runs that are converted together.
     pub fn of(experiment: &Experiment, shared: &BTreeSet<String>) -> Self {
         let mut labels = Self::default();
-        labels.values.insert(USER_FUNCTION, (1..).zip(shared.iter().map(|label| printable(label))).collect());
+        labels.values.insert(USER_FUNCTION, (1..).zip(shared.iter().map(|label| ascii(label))).collect());
         let numbers: BTreeMap<&str, u64> = shared.iter().map(|label| &**label).zip(1..).collect();
         let entered: BTreeSet<_> =
             experiment.threads.iter().flat_map(|thread| &thread.tree).map(|node| node.region).collect();
@@ -153,12 +154,12 @@ impl Labels {
         };
         let values = self.values.entry(kind).or_default();
         let value = numbers.get(&*region.label).copied().unwrap_or(values.len() as u64 + 1);
-        values.insert(value, printable(&marked(region)));
+        values.insert(value, ascii(&marked(region)));
         let line = region.source.as_ref().map(|source| {
             self.values
                 .entry(kind + TO_LINE)
                 .or_default()
-                .insert(value, printable(&format!("{} ({})", source.line, source.file)));
+                .insert(value, ascii(&format!("{} ({})", source.line, source.file)));
             kind + TO_LINE
         });
         Look {
@@ -181,7 +182,7 @@ impl Labels {
         self.values
             .entry(kind)
             .or_default()
-            .insert(value, printable(&marked(&Region { label: name.into(), ..region.clone() })));
+            .insert(value, ascii(&marked(&Region { label: name.into(), ..region.clone() })));
         let misses = if name.contains("probe") { PROBE_MISSES } else { TEST_MISSES };
         Look { state: Some(state), types: vec![kind], value, is_users: false, misses: Some(misses) }
     }

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use itertools::Itertools;
 
+use super::ascii;
 use crate::analysis::Experiment;
-use crate::model::printable;
 
 pub struct Layout {
     /// Per thread: `cpu:application:task:thread`. As in Extrae, each thread has a CPU of its own.
@@ -82,7 +82,7 @@ impl Layout {
 
     pub fn row(&self, experiment: &Experiment) -> String {
         let level = |name: &str, rows: Vec<String>| {
-            format!("LEVEL {name} SIZE {}\n{}\n", rows.len(), rows.iter().map(|it| printable(it)).join("\n"))
+            format!("LEVEL {name} SIZE {}\n{}\n", rows.len(), rows.iter().map(|it| ascii(it)).join("\n"))
         };
         let (host, width) =
             (|thread| experiment.host_name(experiment.member_of(thread)), self.cpus.len().to_string().len());

@@ -42,3 +42,10 @@ pub fn write(experiment: &Experiment, output: &Output) -> Result<()> {
     }
     Ok(())
 }
+
+/// pertalde reads no other labels.
+fn ascii(text: &str) -> String {
+    text.chars()
+        .map(|it| if it.is_ascii() && !it.is_control() { it.to_string() } else { it.escape_default().to_string() })
+        .collect()
+}

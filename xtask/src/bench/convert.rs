@@ -1,0 +1,36 @@
+//! The back ends, on a million MPI calls and on ten times that. Extrae's `mpi2prv` takes four times as long as
+//! `gzip -1` needs for its result, so that is the yardstick.
+
+use anyhow::Result;
+
+use super::{Bench, compare, number_after};
+use crate::root;
+
+/// Two ranks make four calls each in a round.
+const CALLS_PER_ROUND: u64 = 8;
+
+pub fn run(bench: &Bench) -> Result<()> {
+    bench.sh(&format!("mpicc.mpich -O2 {} -o exchange", root().join("tests/programs/exchange.c").display()))?;
+    for (millions, rounds) in [(1, 5), (10, 1)] {
+        let calls = millions * 1_000_000;
+        bench.sh(&format!(
+            "{} --level trace --record-only -- mpiexec.hydra -n 2 ./exchange {}",
+            bench.trace(),
+            calls / CALLS_PER_ROUND
+        ))?;
+        let convert = |backend| format!("{} convert out -b {backend}", bench.tool);
+        bench.sh(&convert("Paraver"))?;
+        for (backend, target) in
+            [("Paraver", "0.4 at most"), ("OTF2", "0.4 at most"), ("Perfetto", ""), ("NSYS", ""), ("OTF-CPT", "")]
+        {
+            let peak =
+                number_after(&bench.sh(&format!("/usr/bin/time -f 'peak: %M' {} 2>&1", convert(backend)))?, "peak:")?;
+            let what =
+                format!("{backend}, {millions} million calls, in {:.0} MB: ours / `gzip -1` of the `.prv`", peak / 1e3);
+            compare(&what, "s", target, rounds, || {
+                Ok([bench.seconds(&convert(backend))?, bench.seconds("gzip -1 <out/trace.prv >/dev/null")?])
+            })?;
+        }
+    }
+    Ok(())
+}
