@@ -71,7 +71,9 @@ def read_otf2():
     # The binding's own class for intercommunicators wrongly has the fields of a plain one first.
     inter = otf2.definitions.InterComm
     construct = inter._construct.__func__
-    inter._construct = classmethod(lambda cls, to, ref, name, a, *rest: construct(cls, to, ref, name, a, *rest[1:], a, *rest))
+    inter._construct = classmethod(
+        lambda cls, to, ref, name, a, *rest: construct(cls, to, ref, name, a, *rest[1:], a, *rest)
+    )
 
     anchor = str(FOLDER / "traces.otf2")
     printed = subprocess.run(["otf2-print", "--silent", "-Werror", anchor], capture_output=True, check=True)

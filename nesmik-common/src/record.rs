@@ -80,7 +80,7 @@ wire_enum! {
 }
 
 /// One hit in this many is sampled.
-pub const SAMPLE_PERIOD: u64 = 128;
+pub const SAMPLE_PERIOD: u64 = 256;
 
 /// Something that may change where probes belong.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

@@ -11,17 +11,26 @@ use crate::memory::user;
 use crate::rings::{notice, notify};
 use crate::thread::Thread;
 
+/// Spreads the low bits of a number over its high ones.
+const SCRAMBLE: u64 = 0x9e37_79b9_7f4a_7c15;
+
 /// Tells user space if the return address at `slot` is new to it, or if it has to do the capture.
 #[inline(always)]
-pub fn check(thread: &Thread, region: u32, state: &RegionState, slot: u64, is_deferred: bool) -> Option<()> {
+pub fn check(thread: &mut Thread, region: u32, state: &RegionState, slot: u64, is_deferred: bool) -> Option<()> {
     let is_watched = state.flags & (RegionState::REPORT_CALLERS | RegionState::HOLD_FOR_CALLERS) != 0;
     if !is_watched && !is_deferred {
         return None;
     }
     let address = user::<u64>(slot)?;
+    let caller = u64::from(region) << 47 ^ address;
+    let remembered = &mut thread.callers[(caller.wrapping_mul(SCRAMBLE) >> 61) as usize];
+    if *remembered == caller && !is_deferred {
+        return None;
+    }
     let key = caller_key(region, address, user(address - 4).unwrap_or(0));
     let is_new = is_watched && entry(&CALLERS, &key).is_none();
     if !is_new && !is_deferred {
+        *remembered = caller;
         return None;
     }
     let call = notice(Topic::Call, thread.pid, thread.tid);
@@ -37,7 +46,7 @@ pub fn check(thread: &Thread, region: u32, state: &RegionState, slot: u64, is_de
 /// Reports a few hits, chosen by the noise in their time so that no rhythm of calls can hide from it.
 #[inline(always)]
 pub fn sample(thread: &Thread, topic: Topic, region: u32, time: u64) {
-    if time.wrapping_mul(0x9e37_79b9_7f4a_7c15) < u64::MAX / SAMPLE_PERIOD {
+    if time.wrapping_mul(SCRAMBLE) < u64::MAX / SAMPLE_PERIOD {
         notify(&Notice { region, ..notice(topic, thread.pid, thread.tid) });
     }
 }

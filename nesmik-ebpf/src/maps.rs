@@ -83,6 +83,7 @@ pub static HOLDS: RingBuf = RingBuf::with_byte_size(1 << 18, 0);
 pub static NOTICES: RingBuf = RingBuf::with_byte_size(1 << 22, 0);
 
 #[inline(always)]
+#[expect(clippy::mut_from_ref, reason = "the value lies in the kernel, and not in `map`")]
 pub fn entry<K, V>(map: &'static HashMap<K, V>, key: &K) -> Option<&'static mut V> {
     // SAFETY: maps are preallocated, so the memory stays valid, and values are plain integers. Those that we write
     // belong to the running thread.

@@ -40,7 +40,12 @@ impl<'a> Hit<'a> {
             return None;
         }
         let address = registers.sp.wrapping_add_signed(site.offset());
-        let mut position = Task::current().position(address);
+        // A call's end is seen at its own position, or a word above.
+        let is_plain = address.wrapping_sub(thread.plain) <= 8;
+        let mut position = if is_plain { address } else { Task::current().position(address) };
+        if role == Role::Enter {
+            thread.plain = if position == address { address } else { 0 };
+        }
         if site.has(Site::GO)
             && let Some([low, high]) = user::<[u64; 2]>(registers.goroutine())
             && (low..high).contains(&address)

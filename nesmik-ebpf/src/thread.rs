@@ -19,12 +19,25 @@ pub struct Thread {
     pub settled: u64,
     /// The position of the call whose results are to be captured, or 0.
     pub awaited: u64,
+    /// The last entry's address, if that was not on the signal stack.
+    pub plain: u64,
+    /// Some call sites that user space knows, each a region and a return address.
+    pub callers: [u64; 8],
 }
 
 impl Thread {
     #[inline(always)]
     pub fn create(key: u32, pid: u32, tid: u32) -> Option<&'static mut Self> {
-        let thread = Self { pid, tid, stack: stack::empty(tid), high_water: 0, settled: 0, awaited: 0 };
+        let thread = Self {
+            pid,
+            tid,
+            stack: stack::empty(tid),
+            high_water: 0,
+            settled: 0,
+            awaited: 0,
+            plain: 0,
+            callers: [0; 8],
+        };
         if THREADS.insert(key, &thread, 0).is_err() {
             count(&LOST_EVENTS);
         }

@@ -2,12 +2,12 @@
 
 use crate::harness::{GCC, Lab, checkout};
 
-/// The dependencies that the tests were built with are used again.
+/// Unoptimised, and with one build of the dependencies for both tests.
 fn check_install(lab: &Lab, origin: &str) {
-    let target = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap().display().to_string();
-    let profile =
-        "--debug --config 'profile.dev.package.\"*\"={opt-level=2,debug=false}' --config profile.dev.opt-level=0";
-    lab.slow(&format!("cargo install --offline --locked --root tool --target-dir {target} {profile} {origin}"));
+    let target = format!("{}/install", env!("CARGO_TARGET_TMPDIR"));
+    let profile = "--debug --config quick.toml";
+    lab.write("quick.toml", "[profile.dev]\nopt-level = 0\ndebug = false\nincremental = false\npackage.'*' = { opt-level = 0, debug = false }");
+    lab.slow(&format!("cargo install --locked --root tool --target-dir {target} {profile} {origin}"));
     lab.ok(&format!("rm -rf source; tool/bin/nesmik-trace -o out -f t_step -- {} 4", GCC.program("steps.c")));
     lab.profile().assert_calls(&[("t_step", 4)]);
 }

@@ -207,3 +207,37 @@ fn an_output_appears_whole_or_not_at_all() {
     lab.run(&format!("ulimit -f 100; nesmik-trace convert out {ALL}")).exits(1).says("cannot write out/trace.prv");
     assert_eq!(lab.ok("ls -A out").stdout, "profile.json\nrecording\n");
 }
+
+#[test]
+fn the_recordings_of_two_hosts_become_one_timeline() {
+    let lab = Lab::new();
+    let trace =
+        format!("nesmik-trace -o out -f t_step --level trace --record-only -- {} 300 1000", GCC.program("steps.c"));
+    lab.ok(&format!(
+        "unshare --uts sh -c 'hostname one; {trace}' & unshare --uts sh -c 'hostname two; {trace}'; wait $!"
+    ));
+    let events = lab.ok("nesmik-trace convert out -b Default,OTF2,Perfetto");
+    assert_eq!(crate::harness::traced_paths(&events.stdout)["t_step"], 600);
+    assert_eq!(lab.read_timelines("out")["otf2"]["threads"], 2);
+}
+
+/// `tests/recordings` has one for each released version of the format, with the `profile.json` that it gave then.
+#[test]
+fn recordings_of_every_released_format_open_whole() {
+    let lab = Lab::new();
+    let versions =
+        std::fs::read_dir(crate::harness::checkout().join("tests/recordings")).unwrap().flatten().collect_vec();
+    assert!(!versions.is_empty());
+    for folder in versions.iter().map(|version| version.path()) {
+        lab.ok(&format!("nesmik-trace convert {} -o out {ALL},TALP,Detection", folder.display()));
+        let then: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(folder.join("profile.json")).unwrap()).unwrap();
+        let now = lab.profile();
+        for (region, key) in
+            then["regions"].as_array().unwrap().iter().cartesian_product(["calls", "inclusive_ns", "exact", "bytes"])
+        {
+            assert_eq!(now.region(region["name"].as_str().unwrap())[key], region[key]);
+        }
+        assert_eq!(then["messages"]["matched"], messages(&lab.read_timelines("out")));
+    }
+}

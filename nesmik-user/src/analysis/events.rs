@@ -1,11 +1,12 @@
 //! The timeline as back ends see it. Each step knows all about its other side, and one that has none is left out.
 //!
-//! Steps wait in a queue until their links are complete. A first pass finds the few links that take longer than that.
+//! Steps wait in a queue until their links are complete. If one takes too long, a pass of its own finds all such.
 
 use std::collections::VecDeque;
-use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::mpsc::sync_channel;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -16,8 +17,11 @@ use crate::control::Level;
 use crate::model::{Nanos, RegionId, RegionKind, Volume};
 use crate::recording::{self, Id};
 
-/// Fits a processor's cache.
-const QUEUE_STEPS: u64 = 1 << 13;
+/// A step waits at least so long, to learn what its call did, and at most so long for its link.
+const MIN_QUEUE: u64 = 1 << 11;
+const MAX_QUEUE: u64 = 1 << 18;
+const BATCH_EVENTS: usize = 1 << 9;
+const BATCHES: usize = 32;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -32,10 +36,10 @@ pub enum Step {
     },
     Leave(RegionId),
     Level(Level),
-    Fork(Rc<Team>),
+    Fork(Arc<Team>),
     Join,
-    TeamBegin(Rc<Team>),
-    TeamEnd(Rc<Team>),
+    TeamBegin(Arc<Team>),
+    TeamEnd(Arc<Team>),
     Send(Message),
     /// Of the request of the message with this id.
     SendComplete(Id),
@@ -63,31 +67,55 @@ struct Queued {
     late: Vec<recording::Step>,
 }
 
-struct Player<'a, V> {
+struct Player<V> {
     visit: V,
     links: Links,
     /// The sends whose requests are yet to complete.
     requests: FxHashSet<Id>,
     /// Per thread, the teams that it is in.
-    teams: Vec<Vec<Rc<Team>>>,
+    teams: Vec<Vec<Arc<Team>>>,
     /// The threads that are yet to begin or to end, last first.
     begins: Vec<(Nanos, usize)>,
     ends: Vec<(Nanos, usize)>,
-    experiment: &'a Experiment<'a>,
+    is_alive: Vec<bool>,
 }
 
 impl Experiment<'_> {
     /// Visits all events in the order of time. Each thread's are balanced, wherever the recording starts and ends.
-    pub fn replay(&self, visit: impl FnMut(&Event) -> Result<()>) -> Result<()> {
-        let mut player = Player::new(self, self.distant_links()?, visit);
+    pub fn replay(&self, mut visit: impl FnMut(&Event) -> Result<()>) -> Result<()> {
+        // Reading takes about as long as any back end, so it has a thread of its own.
+        std::thread::scope(|scope| {
+            let (sender, batches) = sync_channel(BATCHES);
+            let reader = scope.spawn(move || {
+                let mut batch = Vec::with_capacity(BATCH_EVENTS);
+                self.read_events(|event| {
+                    batch.push(event);
+                    if batch.len() == BATCH_EVENTS {
+                        sender.send(std::mem::replace(&mut batch, Vec::with_capacity(BATCH_EVENTS)))?;
+                    }
+                    Ok(())
+                })?;
+                Ok(sender.send(batch)?)
+            });
+            batches.into_iter().try_for_each(|batch| batch.iter().try_for_each(&mut visit))?;
+            reader.join().ok().context("reading the timeline failed")?
+        })
+    }
+
+    fn read_events(&self, visit: impl FnMut(Event) -> Result<()>) -> Result<()> {
+        let mut player = Player::new(self, visit);
+        let mut has_distant = false;
         let mut linker = Linker::new(self);
         let mut queue: VecDeque<Queued> = VecDeque::new();
         // Per thread, the number of the step that entered its MPI call.
         let mut calls = vec![0; self.threads.len()];
         self.stream(|mut recorded| {
             linker.feed(&recorded);
-            let near = linker.finished.drain(..).filter(|(_, first, _)| linker.steps - first < QUEUE_STEPS / 2);
-            player.links.extend(near.map(|(id, _, link)| (id, link)));
+            while let Some((id, first, link)) = linker.finished.pop() {
+                if !has_distant || linker.steps - first < MAX_QUEUE / 2 {
+                    player.links.insert(id, link);
+                }
+            }
             let call = (queue.len() as u64)
                 .checked_sub(linker.steps - calls[recorded.thread])
                 .and_then(|at| queue.get_mut(at as usize));
@@ -97,18 +125,27 @@ impl Experiment<'_> {
                 }
                 (recording::Step::Miss, Some(call)) => call.misses = true,
                 (recording::Step::Send(..) | recording::Step::Collective(..), Some(call))
-                    if call.recorded.time != recorded.time
-                        && linker.steps - calls[recorded.thread] < QUEUE_STEPS / 2 =>
+                    if call.recorded.time != recorded.time && linker.steps - calls[recorded.thread] < MIN_QUEUE =>
                 {
                     call.late.push(std::mem::replace(&mut recorded.step, recording::Step::Miss));
                 }
                 _ => {}
             }
             queue.push_back(Queued { recorded, misses: false, late: Vec::new() });
-            (queue.len() as u64 > QUEUE_STEPS)
-                .then(|| queue.pop_front())
-                .flatten()
-                .map_or(Ok(()), |next| player.play(next))
+            let awaits =
+                |next: &Queued| std::iter::once(&next.recorded.step).chain(&next.late).any(|step| linker.awaits(step));
+            while let Some(next) = queue.front().filter(|_| queue.len() as u64 > MIN_QUEUE) {
+                if awaits(next) {
+                    if (queue.len() as u64) < MAX_QUEUE {
+                        break;
+                    }
+                    if !std::mem::replace(&mut has_distant, true) {
+                        player.links.extend(self.distant_links()?);
+                    }
+                }
+                queue.pop_front().map_or(Ok(()), |next| player.play(next))?;
+            }
+            Ok(())
         })?;
         queue.into_iter().try_for_each(|next| player.play(next))?;
         player.reach(Nanos::MAX)
@@ -121,7 +158,7 @@ impl Experiment<'_> {
         let (mut linker, mut links) = (Linker::new(self), Links::default());
         self.stream(|recorded| {
             linker.feed(&recorded);
-            let distant = linker.finished.drain(..).filter(|(_, first, _)| linker.steps - first >= QUEUE_STEPS / 2);
+            let distant = linker.finished.drain(..).filter(|(_, first, _)| linker.steps - first >= MAX_QUEUE / 2);
             links.extend(distant.map(|(id, _, link)| (id, link)));
             Ok(())
         })?;
@@ -129,8 +166,8 @@ impl Experiment<'_> {
     }
 }
 
-impl<'a, V: FnMut(&Event) -> Result<()>> Player<'a, V> {
-    fn new(experiment: &'a Experiment, links: Links, visit: V) -> Self {
+impl<V: FnMut(Event) -> Result<()>> Player<V> {
+    fn new(experiment: &Experiment, visit: V) -> Self {
         let last = experiment.timeline_end();
         let times = |time: fn(&recording::ThreadSummary) -> Nanos| {
             experiment.threads.iter().map(|thread| time(&thread.summary).min(last)).zip(0..).sorted().rev().collect()
@@ -138,16 +175,17 @@ impl<'a, V: FnMut(&Event) -> Result<()>> Player<'a, V> {
         let (begins, ends) = (times(|it| it.begin), times(|it| it.end.max(it.begin)));
         Self {
             visit,
-            links,
+            links: Links::default(),
             requests: FxHashSet::default(),
             teams: vec![Vec::new(); experiment.threads.len()],
             begins,
             ends,
-            experiment,
+            is_alive: vec![false; experiment.threads.len()],
         }
     }
 
     /// Threads begin before all else of their time, and end after it.
+    #[inline]
     fn reach(&mut self, now: Nanos) -> Result<()> {
         loop {
             let next_end = self.ends.last().map_or(Nanos::MAX, |&(time, _)| time);
@@ -157,27 +195,30 @@ impl<'a, V: FnMut(&Event) -> Result<()>> Player<'a, V> {
             else {
                 return Ok(());
             };
-            (self.visit)(&Event { time, thread, step })?;
+            self.is_alive[thread] = step == Step::Begin;
+            (self.visit)(Event { time, thread, step })?;
         }
     }
 
     fn play(&mut self, Queued { recorded: Recorded { time, thread, step }, misses, late }: Queued) -> Result<()> {
         self.reach(time)?;
-        let summary = &self.experiment.threads[thread].summary;
-        let is_alive = (summary.begin..=summary.end).contains(&time);
-        for step in std::iter::once(step).chain(late).filter(|_| is_alive) {
-            self.link(thread, step, misses).map_or(Ok(()), |step| (self.visit)(&Event { time, thread, step }))?;
+        if !self.is_alive[thread] {
+            return Ok(());
         }
-        Ok(())
+        let mut play =
+            |step| self.link(thread, step, misses).map_or(Ok(()), |step| (self.visit)(Event { time, thread, step }));
+        play(step)?;
+        late.into_iter().try_for_each(play)
     }
 
+    #[inline]
     fn link(&mut self, thread: usize, step: recording::Step, misses: bool) -> Option<Step> {
         use recording::Step as Recorded;
         let message = |link: Option<&Link>| if let Some(&Link::Message(message)) = link { Some(message) } else { None };
         let part = |link: Option<&Link>| if let Some(&Link::Part(part)) = link { Some(part) } else { None };
         let team = |links: &Links, id| match links.get(&id) {
             Some(Link::Team(team)) => team.clone(),
-            _ => Rc::new(Team { id, threads: vec![thread] }),
+            _ => Arc::new(Team { id, threads: vec![thread] }),
         };
         Some(match step {
             Recorded::Enter(region) => Step::Enter { region, is_new: true, misses },

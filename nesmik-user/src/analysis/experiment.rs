@@ -1,8 +1,8 @@
 //! The recordings of a run under one numbering and one clock.
 
-use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -62,7 +62,7 @@ pub struct Experiment<'a> {
     /// Whether it is a window of time, and where that starts in the run.
     pub is_cut: bool,
     pub start: Nanos,
-    pub(super) distant: OnceCell<Links>,
+    pub(super) distant: OnceLock<Links>,
 }
 
 impl<'a> Experiment<'a> {

@@ -1,6 +1,6 @@
 //! Joins the steps that belong together: the two sides of a message, the parts of a collective, the members of a team.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -48,7 +48,7 @@ pub struct Team {
 pub(super) enum Link {
     Message(Message),
     Part(Part),
-    Team(Rc<Team>),
+    Team(Arc<Team>),
 }
 
 #[derive(Clone, Copy)]
@@ -110,7 +110,7 @@ impl<'a> Linker<'a> {
             }
             Step::Send(id, envelope) => self.begin(id, thread, Side::Send(envelope)),
             Step::Post(id) => self.begin(id, thread, Side::Receive { is_posted: true }),
-            Step::Collective(id, collective) => self.begin(id, thread, Side::Collective(collective)),
+            Step::Collective(id, ref collective) => self.begin(id, thread, Side::Collective(**collective)),
             Step::Receive(id) => {
                 if !self.open.contains_key(&id) {
                     self.begin(id, thread, Side::Receive { is_posted: false });
@@ -131,10 +131,21 @@ impl<'a> Linker<'a> {
                 let team = self
                     .teams
                     .remove(&id)
-                    .map(|(first, threads)| (id, first, Link::Team(Rc::new(Team { id, threads }))));
+                    .map(|(first, threads)| (id, first, Link::Team(Arc::new(Team { id, threads }))));
                 self.finished.extend(team);
             }
             _ => {}
+        }
+    }
+
+    /// Whether the step's link may yet be completed.
+    pub fn awaits(&self, step: &Step) -> bool {
+        match step {
+            Step::Send(id, _) | Step::Post(id) | Step::Receive(id) | Step::Collective(id, _) => {
+                self.open.contains_key(id)
+            }
+            Step::Fork(id) | Step::TeamBegin(id) => self.teams.contains_key(id),
+            _ => false,
         }
     }
 

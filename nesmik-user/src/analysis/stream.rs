@@ -1,13 +1,17 @@
 //! The recorded steps of all nodes as one stream: in order, balanced, and within the experiment's window.
 
-use anyhow::Result;
-use itertools::Itertools;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::ops::Range;
 
-use super::Experiment;
+use anyhow::Result;
+use indicatif::ProgressBar;
+
+use super::{Experiment, Host};
 use crate::control::Level;
-use crate::model::Nanos;
+use crate::model::{CommunicatorId, Nanos};
 use crate::progress;
-use crate::recording::{Id, Step};
+use crate::recording::{Decoder, Event, Id, Step};
 
 pub(super) struct Recorded {
     pub time: Nanos,
@@ -33,6 +37,7 @@ struct Lane {
 
 impl Lane {
     /// Returns whether the step fits.
+    #[inline]
     fn follow(&mut self, step: &Step) -> bool {
         match step {
             Step::Level(level) => self.level = *level,
@@ -46,72 +51,142 @@ impl Lane {
     }
 }
 
-impl Experiment<'_> {
-    fn merged<'a>(&'a self, on_chunk: &'a impl Fn(u64)) -> impl Iterator<Item = Result<Recorded>> + 'a {
-        let count = self.hosts.len() as Id;
-        let streams = self.hosts.iter().zip(0..).map(move |(host, index)| {
-            host.recording.events(on_chunk).filter_map_ok(move |mut event| {
-                match &mut event.step {
-                    Step::Enter(region) | Step::Resume(region) | Step::Leave(region) => {
-                        *region = *host.regions.get(region.index())?
-                    }
-                    Step::Send(_, envelope) => {
-                        envelope.communicator = *host.communicators.get(envelope.communicator.index())?
-                    }
-                    Step::Collective(_, collective) => {
-                        collective.communicator = *host.communicators.get(collective.communicator.index())?
-                    }
-                    _ => {}
-                }
-                event.step.change_ids(|id| *id = id.wrapping_mul(count).wrapping_add(index));
-                Some(Recorded {
-                    time: event.time.saturating_add(host.offset),
-                    thread: *host.threads.get(&event.thread)?,
-                    step: event.step,
-                })
-            })
-        });
-        let time_of = |event: &Result<Recorded>| event.as_ref().map_or(0, |event| event.time);
-        streams.kmerge_by(move |a, b| time_of(a) < time_of(b))
-    }
+/// Reads one host's timeline, under the experiment's numbers.
+struct Cursor<'a> {
+    host: &'a Host<'a>,
+    /// Its ids are this more than a multiple of the number of hosts.
+    index: Id,
+    hosts: Id,
+    chunks: Box<dyn Iterator<Item = Result<(u64, Decoder)>> + 'a>,
+    events: Decoder,
+    bar: &'a ProgressBar,
+}
 
-    /// What is open at the window's start is opened there, and what is open at its end is closed there.
-    pub(super) fn stream(&self, mut visit: impl FnMut(Recorded) -> Result<()>) -> Result<()> {
-        let bar = progress::bytes(self.hosts.iter().map(|host| host.recording.timeline_bytes()).sum());
-        let (start, end) = (self.start, self.start + self.timeline_end());
-        let mut lanes = vec![Lane { level: self.level(), open: Vec::new() }; self.threads.len()];
-        let on_chunk = |bytes| bar.inc(bytes);
-        let mut events = self.merged(&on_chunk).peekable();
-        while let Some(event) = events.next_if(|it| it.as_ref().is_ok_and(|it| it.time < start)) {
-            event.map(|event| lanes[event.thread].follow(&event.step))?;
-        }
-        for (thread, lane) in lanes.iter().enumerate() {
-            let level = (lane.level != self.level()).then_some(Step::Level(lane.level));
-            // It counts in the window, whatever it was before.
-            let open = lane
-                .open
-                .iter()
-                .map(|step| if let Step::Resume(region) = *step { Step::Enter(region) } else { step.clone() });
-            level.into_iter().chain(open).try_for_each(|step| visit(Recorded { time: 0, thread, step }))?;
-        }
-        let mut now = start;
-        while let Some(event) = events.next_if(|it| !it.as_ref().is_ok_and(|it| it.time > end)) {
-            let Recorded { time, thread, step } = event?;
-            now = now.max(time);
-            if lanes[thread].follow(&step) {
-                visit(Recorded { time: now - start, thread, step })?;
+impl Cursor<'_> {
+    #[inline]
+    fn next(&mut self) -> Result<Option<Recorded>> {
+        loop {
+            let Some(Event { time, thread, mut step }) = self.events.next() else {
+                let Some((bytes, events)) = self.chunks.next().transpose()? else { return Ok(None) };
+                self.bar.inc(bytes);
+                self.events = events;
+                continue;
+            };
+            if let (Some(()), Some(&thread)) = (self.renumber(&mut step), self.host.threads.get(&thread)) {
+                return Ok(Some(Recorded { time: time.saturating_add(self.host.offset), thread, step }));
             }
         }
-        // Workers leave before their masters join.
-        for (thread, lane) in lanes.iter().enumerate().rev() {
-            lane.open
-                .iter()
-                .rev()
-                .filter_map(closer)
-                .try_for_each(|step| visit(Recorded { time: end - start, thread, step }))?;
+    }
+
+    #[inline]
+    fn renumber(&self, step: &mut Step) -> Option<()> {
+        let communicator = |id: &mut CommunicatorId| self.host.communicators.get(id.index()).map(|own| *id = *own);
+        step.change_ids(|id| *id = id.wrapping_mul(self.hosts).wrapping_add(self.index));
+        match step {
+            Step::Enter(region) | Step::Resume(region) | Step::Leave(region) => {
+                self.host.regions.get(region.index()).map(|own| *region = *own)
+            }
+            Step::Send(_, envelope) => communicator(&mut envelope.communicator),
+            Step::Collective(_, collective) => communicator(&mut collective.communicator),
+            _ => Some(()),
         }
-        // What lies within the window may be matched only later.
-        let mut verdicts = events.filter_ok(|event| matches!(event.step, Step::Matched(..) | Step::Gathered(_)));
-        verdicts.try_for_each(|event| visit(Recorded { time: end - start, ..event? }))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Before,
+    Within,
+    After,
+}
+
+/// Opens at its start what is open there, and closes at its end what is open there.
+struct Window<V> {
+    times: Range<Nanos>,
+    level: Level,
+    phase: Phase,
+    now: Nanos,
+    lanes: Vec<Lane>,
+    visit: V,
+}
+
+impl<V: FnMut(Recorded) -> Result<()>> Window<V> {
+    #[inline]
+    fn add(&mut self, Recorded { time, thread, step }: Recorded) -> Result<()> {
+        self.now = self.now.max(time);
+        if self.phase != Phase::Within || self.now > self.times.end {
+            self.advance()?;
+        }
+        let is_passed = match self.phase {
+            Phase::Before | Phase::Within => self.lanes[thread].follow(&step) && self.phase == Phase::Within,
+            // What lies within the window may be matched only later.
+            Phase::After => matches!(step, Step::Matched(..) | Step::Gathered(_) | Step::Unmatched(_)),
+        };
+        if is_passed {
+            (self.visit)(Recorded { time: self.now.min(self.times.end) - self.times.start, thread, step })
+        } else {
+            Ok(())
+        }
+    }
+
+    #[cold]
+    fn advance(&mut self) -> Result<()> {
+        if self.phase == Phase::Before && self.now >= self.times.start {
+            self.phase = Phase::Within;
+            for (thread, lane) in self.lanes.iter().enumerate() {
+                let level = (lane.level != self.level).then_some(Step::Level(lane.level));
+                // It counts in the window, whatever it was before.
+                let open = lane
+                    .open
+                    .iter()
+                    .map(|step| if let Step::Resume(region) = *step { Step::Enter(region) } else { step.clone() });
+                level.into_iter().chain(open).try_for_each(|step| (self.visit)(Recorded { time: 0, thread, step }))?;
+            }
+        }
+        if self.phase == Phase::Within && self.now > self.times.end {
+            self.phase = Phase::After;
+            // Workers leave before their masters join.
+            for (thread, lane) in self.lanes.iter().enumerate().rev() {
+                let time = self.times.end - self.times.start;
+                lane.open
+                    .iter()
+                    .rev()
+                    .filter_map(closer)
+                    .try_for_each(|step| (self.visit)(Recorded { time, thread, step }))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Experiment<'_> {
+    pub(super) fn stream(&self, visit: impl FnMut(Recorded) -> Result<()>) -> Result<()> {
+        let bar = progress::bytes(self.hosts.iter().map(|host| host.recording.timeline_bytes()).sum());
+        let lanes = vec![Lane { level: self.level(), open: Vec::new() }; self.threads.len()];
+        let times = self.start..self.start.saturating_add(self.timeline_end()).min(Nanos::MAX - 1);
+        let mut window = Window { times, level: self.level(), phase: Phase::Before, now: 0, lanes, visit };
+        let mut cursors = Vec::new();
+        for (host, index) in self.hosts.iter().zip(0..) {
+            let (hosts, chunks) = (self.hosts.len() as Id, Box::new(host.recording.chunks()));
+            let mut cursor = Cursor { host, index, hosts, chunks, events: Decoder::default(), bar: &bar };
+            cursors.push((cursor.next()?, cursor));
+        }
+        let mut order: BinaryHeap<_> = cursors
+            .iter()
+            .enumerate()
+            .filter_map(|(index, (next, _))| Some(Reverse((next.as_ref()?.time, index))))
+            .collect();
+        while let Some(Reverse((_, index))) = order.pop() {
+            // A host goes on until another's turn comes.
+            let (turn, (next, cursor)) =
+                (order.peek().map_or(Nanos::MAX, |Reverse((time, _))| *time), &mut cursors[index]);
+            while let Some(recorded) = next.take_if(|recorded| recorded.time <= turn) {
+                window.add(recorded)?;
+                *next = cursor.next()?;
+            }
+            order.extend(next.as_ref().map(|recorded| Reverse((recorded.time, index))));
+        }
+        window.now = Nanos::MAX;
+        window.advance()
     }
 }

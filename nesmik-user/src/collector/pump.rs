@@ -13,7 +13,8 @@ use super::protocol::{Report, send};
 use crate::kernel::{Batch, Rings};
 use crate::model::{Nanos, now};
 
-const PERIOD: Duration = Duration::from_millis(20);
+/// On a full node, each wake-up takes a CPU from a rank.
+const PERIOD: Duration = Duration::from_millis(60);
 /// How long a record may take from its time stamp to its ring. A later one counts from when it arrives.
 const LAG: Nanos = 2_000_000;
 

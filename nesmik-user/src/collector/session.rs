@@ -19,7 +19,9 @@ use crate::kernel::Kernel;
 use crate::model::{Doubt, Pid, RegionId, Tid, now};
 use crate::targets;
 
-const TICK: Duration = Duration::from_millis(10);
+/// How often we look for hot functions and for the end: while the job is new to us, and later.
+const TICKS: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(100)];
+const NEW: Duration = Duration::from_secs(2);
 const PATROL_PERIOD: Duration = Duration::from_secs(1);
 
 pub fn run(request: &Request, rights: Rights, stop: &AtomicBool, output: &mut (impl Write + Send)) -> Result<()> {
@@ -95,13 +97,14 @@ impl Session {
 
     fn follow(&mut self, kernel: &mut Kernel, deadline: Option<Instant>, stop: &AtomicBool) -> Result<()> {
         super::catcher::hurry();
-        let mut patrolled = Instant::now();
+        let (started, mut patrolled) = (Instant::now(), Instant::now());
         while !stop.load(Ordering::Relaxed) && self.tracker.maps.targets().next().is_some() {
-            let left = deadline.map_or(TICK, |deadline| deadline.saturating_duration_since(Instant::now()));
+            let tick = TICKS[usize::from(started.elapsed() > NEW)];
+            let left = deadline.map_or(tick, |deadline| deadline.saturating_duration_since(Instant::now()));
             if left.is_zero() {
                 break;
             }
-            self.answer(left.min(TICK), true)?;
+            self.answer(left.min(tick), true)?;
             kernel.flush_log();
             if patrolled.elapsed() > PATROL_PERIOD {
                 self.tracker.patrol();

@@ -242,7 +242,7 @@ impl Holds {
         // The string whose copying is the delay.
         let mut delay: Array<MapData, [u8; DELAY_BYTES]> = take(ebpf, "DELAY")?;
         let text: Box<[u8; DELAY_BYTES]> = vec![1; DELAY_BYTES].try_into().ok().context("wrong size")?;
-        delay.set(0, &*text, 0)?;
+        delay.set(0, text, 0)?;
         Ok(Self {
             ring: take(ebpf, "HOLDS")?,
             waiting: take(ebpf, "WAITING")?,

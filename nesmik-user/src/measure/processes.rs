@@ -248,7 +248,8 @@ impl Processes {
 
 /// Threads that have nothing to show are left out, except the main thread of a rank.
 fn save(process: &Process, thread: &mut Thread, entries: &mut Vec<Entry>) {
-    if !thread.is_measured && !(process.rank.is_some() && thread.summary.tid == process.pid.main_thread()) {
+    let leads_rank = process.rank.is_some() && thread.summary.tid == process.pid.main_thread();
+    if !thread.is_measured && !leads_rank {
         return;
     }
     thread.update_summary();

@@ -127,9 +127,9 @@ impl Files {
         let mut layout = Layout { vdso: space.vdso.clone(), ..Layout::default() };
         for mapping in &space.files {
             // A program that has moved its code elsewhere keeps the start of its file mapped right below.
-            let moved =
+            let mut moved =
                 space.other_code.iter().filter(|code| mapping.offset == 0 && code.start == mapping.addresses.end);
-            let moved = moved.cloned().next();
+            let moved = moved.next().cloned();
             let Some(file) = (mapping.is_code || moved.is_some()).then(|| self.load(space, mapping)).flatten() else {
                 continue;
             };

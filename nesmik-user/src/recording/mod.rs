@@ -12,7 +12,7 @@ pub use reader::Recording;
 pub use tables::{
     Anomaly, Entry, Node, ProcessKey, Run, State, Tables, Tally, ThreadId, ThreadProfile, ThreadSummary, path,
 };
-pub use timeline::{Event, Id, Step};
+pub use timeline::{Decoder, Event, Id, Step};
 pub use writer::Writer;
 
 /// Within the output folder.

@@ -5,7 +5,7 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use super::chunk::{self, Kind, Place};
-use super::{EXTENSION, Entry, Event, FOLDER, Tables, timeline};
+use super::{Decoder, EXTENSION, Entry, FOLDER, Tables};
 use crate::symbols::open_regular;
 
 pub struct Recording {
@@ -64,13 +64,11 @@ impl Recording {
         Ok(())
     }
 
-    /// The timeline, a chunk at a time. `on_chunk` hears of each one's size.
-    pub fn events<'a>(&'a self, on_chunk: impl Fn(u64) + 'a) -> impl Iterator<Item = Result<Event>> + 'a {
-        let read = move |&place: &Place| {
-            on_chunk(place.length as u64);
-            chunk::unpack(&chunk::read(&self.file, place)?).map(timeline::decode)
-        };
-        self.timeline.iter().map(read).flatten_ok()
+    /// The timeline's chunks, each with its size in the file.
+    pub fn chunks(&self) -> impl Iterator<Item = Result<(u64, Decoder)>> {
+        let read =
+            |&place: &Place| Ok((place.length as u64, Decoder::new(chunk::unpack(&chunk::read(&self.file, place)?)?)));
+        self.timeline.iter().map(read)
     }
 
     pub fn timeline_bytes(&self) -> u64 {

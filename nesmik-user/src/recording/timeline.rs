@@ -26,7 +26,7 @@ pub enum Step {
     /// A receive that will complete in a later call.
     Post(Id),
     Receive(Id),
-    Collective(Id, Collective),
+    Collective(Id, Box<Collective>),
     /// Of a collective, or of a send's request.
     Complete(Id),
     /// A send and its receive. This and the next two come when that is known, on any thread.
@@ -40,6 +40,7 @@ pub enum Step {
 }
 
 impl Step {
+    #[inline]
     pub fn change_ids(&mut self, mut change: impl FnMut(&mut Id)) {
         match self {
             Self::Enter(_) | Self::Leave(_) | Self::Level(_) | Self::Resume(_) | Self::Moved(..) | Self::Miss => {}
@@ -76,16 +77,33 @@ impl Encoder {
     }
 }
 
-/// Ends early at what is no event.
-pub fn decode(bytes: Vec<u8>) -> impl Iterator<Item = Event> {
-    let (mut time, mut last, mut at): (Nanos, Id, usize) = (0, 0, 0);
-    std::iter::from_fn(move || {
-        let ((passed, thread, mut step), rest) = postcard::take_from_bytes::<(_, _, Step)>(&bytes[at..]).ok()?;
+#[derive(Default)]
+pub struct Decoder {
+    bytes: Vec<u8>,
+    at: usize,
+    time: Nanos,
+    id: Id,
+}
+
+impl Decoder {
+    pub fn new(bytes: Vec<u8>) -> Self {
+        Self { bytes, ..Self::default() }
+    }
+}
+
+impl Iterator for Decoder {
+    type Item = Event;
+
+    /// Ends early at what is no event.
+    #[inline]
+    fn next(&mut self) -> Option<Event> {
+        let ((passed, thread, mut step), rest) =
+            postcard::take_from_bytes::<(_, _, Step)>(&self.bytes[self.at..]).ok()?;
         step.change_ids(|id| {
-            last = last.wrapping_add(*id);
-            *id = last;
+            self.id = self.id.wrapping_add(*id);
+            *id = self.id;
         });
-        (time, at) = (time.checked_add(passed)?, bytes.len() - rest.len());
-        Some(Event { time, thread, step })
-    })
+        (self.time, self.at) = (self.time.checked_add(passed)?, self.bytes.len() - rest.len());
+        Some(Event { time: self.time, thread, step })
+    }
 }

@@ -233,7 +233,10 @@ mod tests {
             assert!(path.metadata().unwrap().len() < limit);
             let recording = Recording::open(&path).unwrap();
             assert_eq!(recording.tables.threads[&ThreadId(0)].tree[0].calls, 20_000);
-            assert_eq!(recording.events(drop).count(), if has_timeline { 20_000 } else { 0 });
+            assert_eq!(
+                recording.chunks().flat_map(|chunk| chunk.unwrap().1).count(),
+                if has_timeline { 20_000 } else { 0 }
+            );
         }
     }
 

@@ -61,12 +61,14 @@ const STATES: [(&str, &str); 18] = [
     ("Memory transfer", "255,0,96"),
 ];
 
-const BEGIN_END: &[(u64, &str)] = &[(0, "End"), (1, "Begin")];
-const OUTSIDE_MPI: &[(u64, &str)] = &[(0, "Outside MPI")];
-const END: &[(u64, &str)] = &[(0, "End")];
+type Values = &'static [(u64, &'static str)];
+
+const BEGIN_END: Values = &[(0, "End"), (1, "Begin")];
+const OUTSIDE_MPI: Values = &[(0, "Outside MPI")];
+const END: Values = &[(0, "End")];
 
 /// Each type's label, and the values that it always has. The order is the file's, on which basicanalysis relies.
-const TYPES: &[(u32, &str, &[(u64, &str)])] = &[
+const TYPES: &[(u32, &str, Values)] = &[
     (POINT_TO_POINT, "MPI Point-to-point", OUTSIDE_MPI),
     (COLLECTIVE, "MPI Collective Comm", OUTSIDE_MPI),
     (OTHER, "MPI Other", OUTSIDE_MPI),

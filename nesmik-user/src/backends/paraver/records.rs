@@ -205,7 +205,9 @@ impl Writer<'_> {
         };
         if let Some((ended, since, hole)) = lane.state.take_if(|&mut (open, ..)| open != state) {
             self.spool.fill(hole, |text| {
-                (since < self.time).then(|| record(text, b'1', object, &[since, self.time, ended.into()])).unwrap_or(())
+                if since < self.time {
+                    record(text, b'1', object, &[since, self.time, ended.into()]);
+                }
             });
         }
         if lane.state.is_none() && state != IDLE {

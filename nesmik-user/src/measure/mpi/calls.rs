@@ -259,9 +259,11 @@ impl Caller {
         }
         let gate = at.flag.max(at.outcount);
         let count = if gate == 0 { 1 } else { scene.int(gate, 0).unwrap_or(0) };
-        if count <= 0 {
-            // Less is `MPI_UNDEFINED`: there was nothing to look for.
-            return (count == 0).then(|| scene.log.trace(origin, Step::Miss)).unwrap_or(());
+        match count {
+            0 => return scene.log.trace(origin, Step::Miss),
+            // `MPI_UNDEFINED`: there was nothing to look for.
+            ..0 => return,
+            _ => {}
         }
         let mut request = match signature.action {
             Action::Complete => return self.complete(count as usize, &mut scene),

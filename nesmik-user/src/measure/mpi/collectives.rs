@@ -98,7 +98,7 @@ impl Network {
 
     pub(super) fn begin_collective(&mut self, seat: Seat, collective: Collective, origin: Origin, log: &mut Log) -> Id {
         let half = Half { id: log.new_id(), origin };
-        log.trace(origin, Step::Collective(half.id, collective));
+        log.trace(origin, Step::Collective(half.id, collective.into()));
         if let Some((traffic, node)) = collective.traffic.zip(origin.node) {
             [Volume::Sent, Volume::Received]
                 .into_iter()
