@@ -111,6 +111,7 @@ def read_otf2():
         threads = len(trace.definitions.locations)
     ranks = {thread["rank"] for thread in PROFILE["threads"]} - {None}
     assert stacks.calls["MPI_Init"] + stacks.calls["MPI_Init_thread"] >= len(ranks)
+    assert stacks.calls["MPI_Finalize"] >= len(ranks)
     stacks.check(on_timeline())
     assert sorted(sends) == sorted(receives), "half messages"
     for comm, calls in collectives.items():

@@ -6,7 +6,7 @@ use std::time::Duration;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::harness::{GCC, Lab, MPICH, own_paths, traced_paths, wait_until};
+use crate::harness::{GCC, Lab, MPICH, Profile, own_paths, traced_paths, wait_until};
 
 const BREAKPOINT: u8 = 0xcc;
 
@@ -122,31 +122,24 @@ fn a_stalled_reader_costs_marked_events_and_never_blocks_the_job() {
     assert_eq!(lab.profile().region("t_step")["exact"], false);
 }
 
-#[test]
-fn core_two_tracers_both_give_right_answers() {
-    let lab = Lab::new();
-    let job = lab.start_gated(&format!("{} 3000 1", GCC.program("steps.c")), 1);
+fn check_two_tracers(lab: &Lab, line: &str) {
+    let job = lab.start_gated(line, 1);
     let other = lab.start(&format!("nesmik-trace -o other -f 't_*' --max-overhead off --pid {}", job.pid())).attached();
     let (job, _) = lab.trace_to_end(job, "-f 't_*' -b Default --record-only");
     other.finish().ok();
     lab.assert_paths(&job);
-    crate::harness::Profile(lab.json("other/profile.json"))
-        .assert_counts(&own_paths(&job.stdout))
-        .assert_exact("other");
+    Profile(lab.json("other/profile.json")).assert_counts(&own_paths(&job.stdout)).assert_exact("other");
+}
+
+#[test]
+fn core_two_tracers_both_give_right_answers() {
+    check_two_tracers(&Lab::new(), &format!("{} 3000 1", GCC.program("steps.c")));
 }
 
 #[test]
 fn two_tracers_both_follow_forks_and_libraries() {
-    let lab = Lab::alone();
-    let family = format!("{} {} 30", GCC.program("family.c"), GCC.with("-O2 -shared -fPIC").program("plugin.c"));
-    let job = lab.start_gated(&family, 1);
-    let other = lab.start(&format!("nesmik-trace -o other -f 't_*' --max-overhead off --pid {}", job.pid())).attached();
-    let (job, _) = lab.trace_to_end(job, "-f 't_*' -b Default --record-only");
-    other.finish().ok();
-    lab.assert_paths(&job);
-    crate::harness::Profile(lab.json("other/profile.json"))
-        .assert_counts(&own_paths(&job.stdout))
-        .assert_exact("other");
+    let plugin = GCC.with("-O2 -shared -fPIC").program("plugin.c");
+    check_two_tracers(&Lab::alone(), &format!("{} {plugin} 30", GCC.program("family.c")));
 }
 
 #[test]

@@ -2,12 +2,12 @@
 
 use crate::harness::{GCC, Lab, checkout};
 
-/// Unoptimised, and with one build of the dependencies for both tests.
+/// Unoptimised, and on the dependencies that the tests were built with.
 fn check_install(lab: &Lab, origin: &str) {
-    let target = format!("{}/install", env!("CARGO_TARGET_TMPDIR"));
-    let profile = "--debug --config quick.toml";
-    lab.write("quick.toml", "[profile.dev]\nopt-level = 0\ndebug = false\nincremental = false\npackage.'*' = { opt-level = 0, debug = false }");
-    lab.slow(&format!("cargo install --locked --root tool --target-dir {target} {profile} {origin}"));
+    let built = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap().display();
+    let own = "{ opt-level = 0, debug = false, incremental = false }";
+    lab.write("quick.toml", format!("build.build-dir = '{built}'\n[profile.dev.package]\nnesmik-trace = {own}"));
+    lab.slow(&format!("cargo install --locked --root tool --target-dir target --debug --config quick.toml {origin}"));
     lab.ok(&format!("rm -rf source; tool/bin/nesmik-trace -o out -f t_step -- {} 4", GCC.program("steps.c")));
     lab.profile().assert_calls(&[("t_step", 4)]);
 }

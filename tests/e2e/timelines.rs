@@ -20,8 +20,9 @@ fn messages(read: &serde_json::Value) -> usize {
 fn launched_and_then_cut_in_time_and_in_ranks() {
     let lab = Lab::alone();
     let raw_clock = || {
-        std::time::Duration::from(nix::time::clock_gettime(nix::time::ClockId::CLOCK_MONOTONIC_RAW).unwrap()).as_nanos()
-            as u64
+        std::time::Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::MonotonicRaw))
+            .unwrap()
+            .as_nanos() as u64
     };
     let before = raw_clock();
     lab.trace(&format!("-f pass -f work {ALL} -- {}", OPEN_MPI.job(4, "chain.c"))).ok();

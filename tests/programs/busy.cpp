@@ -37,7 +37,7 @@ int main(int count, char **arguments) {
     for (long round = 1; !t_step(ROOT, round, size) && !(count > 1 && round == atol(arguments[1])); round++) {
         // Gives a tracer reasons to hold us.
         dlclose(dlopen("libresolv.so.2", RTLD_NOW));
-        usleep(2000);
+        usleep(8000);
     }
     return MPI_Finalize();
 }

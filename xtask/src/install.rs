@@ -28,7 +28,8 @@ pub fn test_tools(shell: &Shell) -> Result<()> {
         announce(&format!("conda-forge's {package} into {}", tools_dir().join(folder).display()));
         conda_packages(shell, &tools_dir().join(folder), &[package])?;
     }
-    old_kernel(shell)
+    old_kernel(shell)?;
+    bpf_linker(shell)
 }
 
 /// Where the tests look for what no system package holds.
@@ -97,7 +98,7 @@ pub fn bpf_linker(shell: &Shell) -> Result<()> {
         return Ok(());
     }
     announce(&format!("bpf-linker {BPF_LINKER}"));
-    Ok(cmd!(shell, "cargo install --locked bpf-linker@{BPF_LINKER}").run()?)
+    Ok(cmd!(shell, "cargo install --locked --debug bpf-linker@{BPF_LINKER}").run()?)
 }
 
 /// Returns the source folder of the standard library: rustup's or, where rustup cannot download, conda-forge's.

@@ -69,7 +69,7 @@ impl Pump {
             if !self.is_detached {
                 send(output, &Report::Reached(horizon))?;
             }
-            std::thread::park_timeout(PERIOD);
+            std::thread::park_timeout(if self.reports.is_empty() { PERIOD } else { Duration::from_nanos(LAG) });
         }
     }
 

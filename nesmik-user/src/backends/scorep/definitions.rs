@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 use super::encoding::{DEFINITION_CHUNK_BYTES, END_OF_FILE, EVENT_CHUNK_BYTES, Fields, UNDEFINED, chunk_header};
-use super::events::{PROGRAM_NAME, Summary, earlier_init};
+use super::events::{PROGRAM_NAME, Summary, added_regions};
 use super::{MPI, OPENMP, Term};
 use crate::analysis::Experiment;
 use crate::backends::Output;
@@ -118,21 +118,35 @@ impl Definitions {
     }
 
     fn regions(&mut self, experiment: &Experiment) {
-        let init = Region {
-            label: "MPI_Init".into(),
-            name: Name::verbatim("MPI_Init"),
+        let added = added_regions(experiment).map(|label| Region {
+            label: label.into(),
+            name: Name::verbatim(label),
             kind: RegionKind::Mpi,
             ..Region::default()
-        };
-        let lacks_init = earlier_init(experiment) == experiment.regions.len() as u64 && !experiment.ranks().is_empty();
-        for (id, region) in (0..).zip(experiment.regions.iter().chain(lacks_init.then_some(&init))) {
-            let [name, description, file, symbol] =
-                [&*region.label, &region.caveat(), super::file(region), &region.name.symbol].map(|it| self.string(it));
+        });
+        let added = added.collect_vec();
+        for (id, region) in (0..).zip(experiment.regions.iter().chain(&added)) {
+            // Scalasca tells OpenMP's constructs by their canonical names.
+            let canonical = if super::paradigm(region) == OPENMP { &region.label } else { &region.name.symbol };
+            let [name, description, file, canonical] =
+                [&*region.label, &region.caveat(), super::file(region), canonical].map(|it| self.string(it));
             let line = region.source.as_ref().map_or(0, |source| source.line.into());
-            let mut fields = Fields::default();
-            fields.numbers([id, name, description]).byte(0).numbers([file, line, 0, symbol]);
-            self.add(Kind::Region, fields.byte(super::role(region).0).byte(super::paradigm(region).0).number(0));
+            self.region(
+                [id, name, description],
+                [file, line, 0, canonical],
+                [super::role(region), super::paradigm(region)],
+            );
         }
+        // Scalasca looks the program up among the regions.
+        let id = (experiment.regions.len() + added.len()) as u64;
+        self.region([id, PROGRAM_NAME, 0], [0, 0, 0, PROGRAM_NAME], [(31, "artificial"), (6, "measurement")]);
+    }
+
+    fn region(&mut self, names: [u64; 3], source: [u64; 4], [role, paradigm]: [Term; 2]) {
+        self.add(
+            Kind::Region,
+            Fields::default().numbers(names).byte(0).numbers(source).byte(role.0).byte(paradigm.0).number(0),
+        );
     }
 
     fn communicators(&mut self, experiment: &Experiment, summary: &Summary) {

@@ -11,7 +11,7 @@ use super::OPENMP;
 use super::encoding::{CHUNK_HEADER_BYTES, END_OF_FILE, EVENT_CHUNK_BYTES, Fields, UNDEFINED, chunk_header};
 use crate::analysis::{Event, Experiment, Message, Part, Step, Team};
 use crate::control::Level;
-use crate::model::Nanos;
+use crate::model::{Nanos, Region};
 
 /// For all threads together, and for one.
 const BUFFERS_BYTES: usize = 32 << 20;
@@ -54,9 +54,16 @@ pub struct Summary {
     pub teams: HashMap<Vec<usize>, usize>,
 }
 
-/// The region that stands for an `MPI_Init` before the trace. It follows the experiment's own.
-pub fn earlier_init(experiment: &Experiment) -> u64 {
-    experiment.regions.iter().position(|region| region.label == "MPI_Init").unwrap_or(experiment.regions.len()) as u64
+type Bracket = (&'static str, fn(&Region) -> bool);
+
+/// Scalasca needs these calls on every rank, so a trace from mid-run gets them, with no length.
+const BRACKETS: [Bracket; 2] = [("MPI_Init", Region::is_init), ("MPI_Finalize", Region::is_finalize)];
+
+/// The brackets that are no region of the experiment. Their numbers follow its own.
+pub fn added_regions(experiment: &Experiment) -> impl Iterator<Item = &'static str> {
+    let is_lacking =
+        |label: &&str| !experiment.ranks().is_empty() && experiment.regions.iter().all(|it| it.label != *label);
+    BRACKETS.iter().map(|bracket| bracket.0).filter(is_lacking)
 }
 
 #[derive(Default)]
@@ -163,7 +170,10 @@ impl Writer<'_> {
         let is_main = event.thread == self.experiment.member_of(event.thread).threads.start;
         match &event.step {
             Step::Begin => self.begin(event, is_main),
-            Step::End if is_main => self.put(event, Kind::ProgramEnd, &[1 << 63]),
+            Step::End if is_main => {
+                self.bracket(event, BRACKETS[1])?;
+                self.put(event, Kind::ProgramEnd, &[1 << 63])
+            }
             Step::Enter { region, .. } => self.put(event, Kind::Enter, &[region.0.into()]),
             Step::Leave(region) => self.put(event, Kind::Leave, &[region.0.into()]),
             Step::Level(level) => self.switch(event, *level),
@@ -209,23 +219,28 @@ impl Writer<'_> {
     }
 
     fn begin(&mut self, event: &Event, is_main: bool) -> Result<()> {
-        let (experiment, member) = (self.experiment, self.experiment.member_of(event.thread));
         self.locations[event.thread].begin_chunk();
         if is_main {
             self.put(event, Kind::ProgramBegin, &[PROGRAM_NAME, 0])?;
         }
-        // Scalasca takes no trace without it.
-        let nodes = || experiment.threads[member.threads.clone()].iter().flat_map(|thread| &thread.tree);
-        let has_init = || {
-            experiment.level() == Level::Trace
-                && nodes().any(|node| node.calls > 0 && experiment.region(node.region).is_init())
-        };
-        if is_main && member.rank().is_some() && !has_init() {
-            [Kind::Enter, Kind::Leave]
-                .into_iter()
-                .try_for_each(|kind| self.put(event, kind, &[earlier_init(experiment)]))?;
+        self.bracket(event, BRACKETS[0])?;
+        self.switch(event, self.experiment.level())
+    }
+
+    fn bracket(&mut self, event: &Event, (label, is_call): Bracket) -> Result<()> {
+        let (experiment, member) = (self.experiment, self.experiment.member_of(event.thread));
+        let mut nodes = experiment.threads[member.threads.clone()].iter().flat_map(|thread| &thread.tree);
+        if event.thread != member.threads.start
+            || member.rank().is_none()
+            || experiment.level() == Level::Trace
+                && nodes.any(|node| node.calls > 0 && is_call(experiment.region(node.region)))
+        {
+            return Ok(());
         }
-        self.switch(event, experiment.level())
+        let mut labels =
+            experiment.regions.iter().map(|it| &*it.label).chain(added_regions(experiment).map(|it| it as &str));
+        let region = labels.position(|it| it == label).unwrap_or_default() as u64;
+        [Kind::Enter, Kind::Leave].into_iter().try_for_each(|kind| self.put(event, kind, &[region]))
     }
 
     fn switch(&mut self, event: &Event, level: Level) -> Result<()> {
