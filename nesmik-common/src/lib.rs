@@ -21,6 +21,7 @@ macro_rules! wire_enum {
 }
 
 pub mod capture;
+pub mod counters;
 pub mod hash;
 pub mod record;
 pub mod site;

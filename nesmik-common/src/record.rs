@@ -27,6 +27,8 @@ wire_enum! {
         ProcessExit,
         /// The start of a capture that is too long for the thread's next record.
         Pieces,
+        /// The thread's [`crate::counters`], which follow.
+        Reading,
     }
 }
 
@@ -54,6 +56,8 @@ impl Record {
     pub const STEPPED: u8 = 1;
     /// The collector will send the capture.
     pub const DEFERRED: u8 = 2;
+    /// The hardware has had no room for an event.
+    pub const UNREAD: u8 = 4;
 }
 
 pub const GOROUTINE: u32 = 1 << 31;
@@ -111,4 +115,6 @@ pub struct TaskState {
     /// Whether `registers` are current. Those of a thread on a CPU are not.
     pub resting: u64,
     pub registers: crate::arch::SavedRegisters,
+    /// Its perf events are as they were when it last left a CPU.
+    pub reading: crate::counters::Values,
 }

@@ -27,6 +27,7 @@ pub struct Config {
     pub first_catcher_cpu: u32,
     pub last_catcher_cpu: u32,
     pub offsets: KernelOffsets,
+    pub counters: crate::counters::Layout,
 }
 
 /// Offsets of kernel fields, from BTF.

@@ -10,12 +10,12 @@ use aya_log_ebpf::debug;
 use nesmik_common::record::{Kind, Notice, Record, Topic};
 
 use crate::hold::hold;
-use crate::maps::{LOST_EVENTS, MAPPINGS, PROCESSES, SEEDS, THREADS, config, count, entry};
+use crate::maps::{LOST_EVENTS, MAPPINGS, METERS, PROCESSES, SEEDS, THREADS, config, count, entry};
 use crate::memory::now;
 use crate::rings::{notice, notify, record, write};
-use crate::stack;
 use crate::task::Task;
 use crate::thread::Thread;
+use crate::{counters, stack};
 
 /// The new process of a `sched_process_fork`, unless it is a thread.
 #[inline(always)]
@@ -64,11 +64,13 @@ fn on_exec(context: RawTracePointContext) -> u32 {
     }
     // A thread that calls exec takes over the main thread's id.
     Thread::forget(context.arg(1));
+    let _ = METERS.remove(context.arg::<u32>(1));
     let time = now();
     let _ = SEEDS.remove(pid);
     let _ = MAPPINGS.remove(pid);
     let _ = PROCESSES.insert(pid, time, 0);
     write(&record(Kind::Exec, time, pid, pid));
+    counters::write(pid, pid, time);
     0
 }
 
@@ -82,12 +84,18 @@ fn hold_exec(_: RawTracePointContext) -> u32 {
 
 #[raw_tracepoint]
 fn on_exit(context: RawTracePointContext) -> u32 {
-    Thread::forget(bpf_get_current_pid_tgid() as u32);
+    let key = bpf_get_current_pid_tgid() as u32;
+    Thread::forget(key);
     let task = Task::current();
-    let Some(pid) = task.target() else { return 0 };
-    let tid = task.tid();
+    let Some(pid) = task.target() else {
+        let _ = METERS.remove(key);
+        return 0;
+    };
+    let (tid, time) = (task.tid(), now());
+    counters::write(pid, tid, time);
+    let _ = METERS.remove(key);
     let _ = SEEDS.remove(tid);
-    write(&record(Kind::ThreadExit, now(), pid, tid));
+    write(&record(Kind::ThreadExit, time, pid, tid));
     if task.process_is_over() && PROCESSES.remove(pid).is_ok() {
         if config!(verbose) != 0 {
             debug!(&context, "process {} ends", pid);

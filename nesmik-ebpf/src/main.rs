@@ -7,6 +7,7 @@
 
 mod callers;
 mod capture;
+mod counters;
 mod hold;
 mod lifecycle;
 mod maps;

@@ -2,8 +2,9 @@
 
 use aya_ebpf::Global;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
+use aya_ebpf::maps::{Array, HashMap, PerCpuArray, PerfEventArray, RingBuf};
 use nesmik_common::capture::{Known, Scratch};
+use nesmik_common::counters::Meter;
 use nesmik_common::site::Site;
 use nesmik_common::state::{Chunk, Config, DELAY_BYTES, MAX_REGIONS, Mappings, Pair, RegionState, Stack, Wait};
 
@@ -70,6 +71,15 @@ pub static LOST_EVENTS: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 /// Hits in processes that are no target.
 #[map]
 pub static FOREIGN_HITS: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
+
+// User space sizes these two where there are counters.
+#[map]
+pub static METERS: HashMap<u32, Meter> = HashMap::with_max_entries(1, 0);
+#[map]
+pub static EVENTS: PerfEventArray<u32> = PerfEventArray::new(0);
+/// All zeros.
+#[map]
+pub static BLANK_METER: Array<Meter> = Array::with_max_entries(1, 0);
 
 // Without cookies, a site is found by its address. User space sizes these two where it needs them.
 #[map]

@@ -12,7 +12,7 @@ use crate::memory::{now, user};
 use crate::rings::{notice, step, write};
 use crate::sites::{Hit, is_taken};
 use crate::thread::Thread;
-use crate::{callers, capture, stack};
+use crate::{callers, capture, counters, stack};
 
 /// `_r_debug.r_state` when no library is half loaded.
 const RT_CONSISTENT: u32 = 0;
@@ -69,6 +69,7 @@ fn on_enter(hit: Hit) -> Option<()> {
         frame.flags |= head;
         let kind = if stack::push(&mut thread.stack, frame) { Kind::Enter } else { Kind::TooDeep };
         let record = step(thread, site, kind, now(), position);
+        counters::write(thread.pid, thread.tid, record.time);
         // An outlined function's position is odd.
         let slot = address & !1;
         let mut is_whole = true;
@@ -107,6 +108,7 @@ fn on_leave(hit: Hit) {
     let is_awaited = thread.stack.top.position == thread.awaited && kind != Kind::LeaveEarly;
     let ended = end_frames(thread, position);
     if ended {
+        counters::write(thread.pid, thread.tid, time);
         let record = step(thread, site, kind, time, position);
         if is_awaited { capture::on_exit(&record, registers.result()) } else { write(&record) }
     }
@@ -140,7 +142,7 @@ fn on_runtime(Hit { site, thread, position, address, registers }: Hit) {
             }
             thread.stack = stack::empty(thread.tid);
             thread.awaited = 0;
-            write(&step(thread, site, Kind::Suspend, now(), address));
+            write_step(thread, site, Kind::Suspend, address);
         }
     } else if site.is(Action::Resume)
         && let Some(suspended) = entry(&SUSPENDED, &key)
@@ -148,10 +150,17 @@ fn on_runtime(Hit { site, thread, position, address, registers }: Hit) {
         stack::free(thread.stack.id);
         thread.stack = *suspended;
         let _ = SUSPENDED.remove(key);
-        write(&step(thread, site, Kind::Resume, now(), address));
+        write_step(thread, site, Kind::Resume, address);
     } else if end_frames(thread, position - 1) {
-        write(&step(thread, site, Kind::Unwind, now(), position - 1));
+        write_step(thread, site, Kind::Unwind, position - 1);
     }
+}
+
+#[inline(always)]
+fn write_step(thread: &Thread, site: Site, kind: Kind, position: u64) {
+    let time = now();
+    counters::write(thread.pid, thread.tid, time);
+    write(&step(thread, site, kind, time, position));
 }
 
 /// Returns whether any frame may have ended. Until the thread has its seed, there are frames that we do not know.

@@ -4,6 +4,7 @@ use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_seq_write};
 use nesmik_common::arch::SavedRegisters;
 use nesmik_common::record::TaskState;
 
+use crate::counters;
 use crate::maps::config;
 use crate::memory::kernel;
 use crate::task::Task;
@@ -46,6 +47,12 @@ extern "C" fn tasks(context: *const core::ffi::c_void) -> u32 {
             state.resting = u64::from(kernel::<u8>(task.0, config!(offsets.task_on_cpu)) == 0);
             break;
         }
+    }
+    if counters::are_wanted()
+        && let Some(meter) = counters::meter(task.kernel_tid())
+    {
+        state.reading[..meter.totals.len()].copy_from_slice(&meter.totals);
+        counters::read_usage(task, &mut state.reading);
     }
     // SAFETY: the size is that of `state`.
     unsafe { bpf_seq_write(context.meta.output.cast(), (&raw const state).cast(), size_of::<TaskState>() as u32) };

@@ -8,6 +8,8 @@ pub mod model;
 pub mod progress;
 
 pub mod apis;
+pub mod counters;
+pub mod mess;
 
 // The collector, which is privileged.
 pub mod symbols;

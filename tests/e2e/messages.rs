@@ -93,7 +93,9 @@ fn check_c(mpi: Mpi) {
     let missing = compare(&lab, &lab.read_timelines("out"), context);
     assert!(
         missing.iter().all(|&round| round <= attached + 1),
-        "{context}: attached in {attached}, and lacks {missing:?}"
+        "{context}: attached in {attached}, and lacks some of {:?}: {}",
+        missing.iter().max(),
+        lab.profile().0["messages"]
     );
 }
 

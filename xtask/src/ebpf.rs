@@ -36,6 +36,8 @@ fn cargo<'a>(shell: &'a Shell, verb: &str) -> Result<Cmd<'a>> {
     let remap = |from: &Path, to: &str| format!("--remap-path-prefix={}={to}", from.display());
     let flags = [
         "--cfg=bpf_target_arch=\"x86_64\"".to_owned(),
+        // Before Linux 6.7, the verifier refuses a loop that falls through into its head, as rotated ones do.
+        "-Clink-arg=--llvm-args=-disable-block-placement".to_owned(),
         remap(root(), "nesmik-trace"),
         remap(&cargo_home, "cargo"),
         remap(&library, "library"),

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use anyhow::{Result, ensure};
 
 use super::{Experiment, Step};
-use crate::model::{Nanos, Process, RegionId, Volume, duration};
+use crate::model::{Nanos, Process, RegionId, Volume, add_counts, duration};
 use crate::recording::{Clock, Node, Tally, path};
 
 #[derive(Clone, Debug, Default)]
@@ -32,6 +32,11 @@ struct Counter {
     /// The open calls, with when they began. A team's has only its master's path.
     stack: Vec<(Option<u32>, Option<Nanos>)>,
     time: Nanos,
+    /// By counter: the running totals, and the last levels.
+    counts: Vec<u64>,
+    levels: HashMap<usize, u64>,
+    /// The totals at the start of each open call.
+    earlier: Vec<u64>,
 }
 
 impl Counter {
@@ -62,6 +67,10 @@ impl Counter {
         node.inclusive[Clock::Wall] += time;
         node.recursive[Clock::Wall] += if is_recursive { time } else { 0 };
         node.add_visit(time);
+        let earlier = self.earlier.drain(self.earlier.len() - self.counts.len()..);
+        let passed = || self.counts.iter().zip(earlier.as_slice()).map(|(now, then)| now - then);
+        add_counts(&mut node.counts, passed());
+        add_counts(&mut node.recursive_counts, passed().filter(|_| is_recursive));
     }
 
     fn count(&mut self, tally: Tally, amount: u64) {
@@ -94,13 +103,14 @@ impl Experiment<'_> {
             summary.probe_time = 0;
         }
         for (counter, thread) in self.count()?.into_iter().zip(&mut self.threads) {
-            (thread.tree, thread.tallies) = (counter.tree, counter.tallies);
+            (thread.tree, thread.tallies, thread.summary.counts) = (counter.tree, counter.tallies, counter.counts);
         }
         Ok(())
     }
 
     fn count(&self) -> Result<Vec<Counter>> {
-        let mut counters = vec![Counter::default(); self.threads.len()];
+        let mut counters =
+            vec![Counter { counts: vec![0; self.counters.len()], ..Counter::default() }; self.threads.len()];
         let mut forks: Vec<Vec<RegionId>> = vec![Vec::new(); self.threads.len()];
         self.replay(|event| {
             let counter = &mut counters[event.thread];
@@ -110,6 +120,7 @@ impl Experiment<'_> {
                     let node = counter.child(counter.node(), region);
                     counter.tree[node as usize].calls += u64::from(is_new);
                     counter.stack.push((Some(node), Some(event.time)));
+                    counter.earlier.extend_from_slice(&counter.counts);
                 }
                 &Step::Leave(region) => counter.leave(region),
                 Step::Fork(_) => forks[event.thread] = path(&counter.tree, counter.node()),
@@ -130,6 +141,11 @@ impl Experiment<'_> {
                     counter.count(Tally::MatchedCollective, 1);
                     counter.count_bytes(Volume::Sent, part.collective.traffic.map(|[sent, _]| sent));
                     counter.count_bytes(Volume::Received, part.collective.traffic.map(|[_, received]| received));
+                }
+                &Step::Count(index, value) => {
+                    let growth = |level| value.saturating_sub(counter.levels.insert(index, level).unwrap_or(level));
+                    let passed = self.counters[index].is_level().then_some(value).map_or(value, growth);
+                    counter.counts[index] = counter.counts[index].saturating_add(passed);
                 }
                 &Step::Moved(volume, bytes) => counter.count_bytes(volume, Some(bytes)),
                 _ => {}

@@ -48,6 +48,8 @@ pub enum Step {
     CollectiveBegin(Part),
     CollectiveEnd(Part),
     Moved(Volume, u64),
+    /// What one of [`Experiment::counters`] has counted since its last such step, or its level.
+    Count(usize, u64),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -242,6 +244,7 @@ impl<V: FnMut(Event) -> Result<()>> Player<V> {
             Recorded::Collective(id, _) => Step::CollectiveBegin(part(self.links.get(&id))?),
             Recorded::Complete(id) if self.requests.remove(&id) => Step::SendComplete(id),
             Recorded::Complete(id) => Step::CollectiveEnd(part(self.links.remove(&id).as_ref())?),
+            Recorded::Count(counter, count) => Step::Count(counter.into(), count),
             Recorded::Moved(volume, bytes) => Step::Moved(volume, bytes),
             Recorded::Matched(..) | Recorded::Gathered(_) | Recorded::Unmatched(_) | Recorded::Miss => return None,
         })

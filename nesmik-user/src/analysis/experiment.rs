@@ -9,8 +9,9 @@ use rustc_hash::FxHashMap;
 
 use super::events::Links;
 use crate::control::Level;
-use crate::model::{Communicator, CommunicatorId, Doubt, Nanos, Process, Region, RegionId, Unprobed};
-use crate::recording::{Anomaly, Clock, Node, Recording, Run, Tally, ThreadId, ThreadSummary};
+use crate::mess;
+use crate::model::{Communicator, CommunicatorId, Counter, Doubt, Nanos, Process, Region, RegionId, Unprobed};
+use crate::recording::{Anomaly, Clock, MAX_COUNTERS, Node, Recording, Run, Tally, ThreadId, ThreadSummary};
 
 pub struct Host<'a> {
     pub run: &'a Run,
@@ -19,7 +20,26 @@ pub struct Host<'a> {
     pub(super) offset: Nanos,
     pub(super) regions: Vec<RegionId>,
     pub(super) communicators: Vec<CommunicatorId>,
+    pub(super) counters: Vec<Option<u8>>,
     pub(super) threads: FxHashMap<ThreadId, usize>,
+}
+
+impl Host<'_> {
+    /// One of its times on the experiment's clock.
+    pub(super) fn time(&self, own: Nanos) -> Nanos {
+        own.saturating_add(self.offset)
+    }
+}
+
+/// A host's counts in the order of the experiment's counters.
+fn reorder(counts: &[u64], counters: &[Option<u8>]) -> Vec<u64> {
+    let mut ordered =
+        vec![0; counters.iter().take(counts.len()).flatten().max().map_or(0, |&last| usize::from(last) + 1)];
+    counters
+        .iter()
+        .zip(counts)
+        .for_each(|(index, &count)| index.iter().for_each(|&it| ordered[usize::from(it)] = count));
+    ordered
 }
 
 pub struct Member {
@@ -59,6 +79,10 @@ pub struct Experiment<'a> {
     /// Where the timeline stops early.
     pub timeline_cut: Option<Nanos>,
     pub communicators: Vec<Communicator>,
+    pub counters: Vec<Counter>,
+    /// What judges the traffic to memory, and whether it does for each controller too.
+    pub memory: mess::System,
+    pub by_channel: bool,
     /// Whether it is a window of time, and where that starts in the run.
     pub is_cut: bool,
     pub start: Nanos,
@@ -99,9 +123,10 @@ impl<'a> Experiment<'a> {
                 (thread.summary.tid != process.pid.main_thread(), thread.summary.tid, *id)
             });
             let (first, member) = (experiment.threads.len(), experiment.members.len());
-            let Host { offset, regions, threads: indices, .. } = &mut experiment.hosts[host];
+            let Host { offset, regions, counters, threads: indices, .. } = &mut experiment.hosts[host];
             for (&id, thread) in threads {
-                let mut summary = thread.summary.clone();
+                let mut summary =
+                    ThreadSummary { counts: reorder(&thread.summary.counts, counters), ..thread.summary.clone() };
                 let times = [&mut summary.begin, &mut summary.end]
                     .into_iter()
                     .chain(summary.finalized.as_mut().map(|it| &mut it.0));
@@ -109,7 +134,12 @@ impl<'a> Experiment<'a> {
                 let tree = thread
                     .tree
                     .iter()
-                    .map(|node| Node { region: regions[node.region.index()], ..node.clone() })
+                    .map(|node| Node {
+                        region: regions[node.region.index()],
+                        counts: reorder(&node.counts, counters),
+                        recursive_counts: reorder(&node.recursive_counts, counters),
+                        ..*node
+                    })
                     .collect();
                 indices.insert(id, experiment.threads.len());
                 let renumbered = |tally| match tally {
@@ -151,7 +181,14 @@ impl<'a> Experiment<'a> {
             })
         });
         let communicators = communicators.collect();
+        let counters = tables.run.counters.iter().map(|counter| {
+            let index = self.counters.iter().position(|it| it.name == counter.name).unwrap_or(self.counters.len());
+            self.counters.extend((index == self.counters.len() && index < MAX_COUNTERS).then(|| counter.clone()));
+            (index < MAX_COUNTERS).then_some(index as u8)
+        });
+        let counters = counters.collect();
         self.hosts.push(Host {
+            counters,
             run: &tables.run,
             recording,
             offset,
@@ -238,6 +275,10 @@ impl<'a> Experiment<'a> {
         } else {
             format!("{process} thread {}", thread - member.threads.start)
         }
+    }
+
+    pub fn is_probed(&self) -> bool {
+        self.hosts.iter().all(|host| !host.run.is_unprobed)
     }
 
     pub fn has_timeline(&self) -> bool {

@@ -22,6 +22,9 @@ pub struct Share {
     pub mpi_calls: u64,
     pub parallels: u64,
     pub tasks: u64,
+    /// Of useful time.
+    pub cycles: u64,
+    pub instructions: u64,
     pub elapsed: Nanos,
     pub useful: Nanos,
     pub mpi: Nanos,
@@ -157,6 +160,8 @@ impl Experiment<'_> {
             mpi_calls: sum[Clock::MpiCalls],
             parallels: sum[Clock::Parallels],
             tasks: sum[Clock::Tasks],
+            cycles: sum[Clock::Cycles],
+            instructions: sum[Clock::Instructions],
             elapsed,
             useful,
             mpi,

@@ -33,9 +33,24 @@ fn closer(step: &Step) -> Option<Step> {
 struct Lane {
     level: Level,
     open: Vec<Step>,
+    /// When its counters were read: the time before last, and last.
+    counted: [Nanos; 2],
 }
 
 impl Lane {
+    /// The part of a count that belongs after `start`, if it grew evenly.
+    fn share_within(&mut self, count: u64, time: Nanos, start: Nanos) -> u64 {
+        if time != self.counted[1] {
+            self.counted = [self.counted[1], time];
+        }
+        let since = self.counted[0];
+        if since >= start {
+            count
+        } else {
+            (count as f64 * time.saturating_sub(start) as f64 / (time - since).max(1) as f64) as u64
+        }
+    }
+
     /// Returns whether the step fits.
     #[inline]
     fn follow(&mut self, step: &Step) -> bool {
@@ -73,7 +88,7 @@ impl Cursor<'_> {
                 continue;
             };
             if let (Some(()), Some(&thread)) = (self.renumber(&mut step), self.host.threads.get(&thread)) {
-                return Ok(Some(Recorded { time: time.saturating_add(self.host.offset), thread, step }));
+                return Ok(Some(Recorded { time: self.host.time(time), thread, step }));
             }
         }
     }
@@ -86,6 +101,7 @@ impl Cursor<'_> {
             Step::Enter(region) | Step::Resume(region) | Step::Leave(region) => {
                 self.host.regions.get(region.index()).map(|own| *region = *own)
             }
+            Step::Count(counter, _) => self.host.counters.get(usize::from(*counter))?.map(|own| *counter = own),
             Step::Send(_, envelope) => communicator(&mut envelope.communicator),
             Step::Collective(_, collective) => communicator(&mut collective.communicator),
             _ => Some(()),
@@ -107,13 +123,20 @@ struct Window<V> {
     phase: Phase,
     now: Nanos,
     lanes: Vec<Lane>,
+    /// By counter, whether it is a level.
+    levels: Vec<bool>,
     visit: V,
 }
 
 impl<V: FnMut(Recorded) -> Result<()>> Window<V> {
     #[inline]
-    fn add(&mut self, Recorded { time, thread, step }: Recorded) -> Result<()> {
+    fn add(&mut self, Recorded { time, thread, mut step }: Recorded) -> Result<()> {
         self.now = self.now.max(time);
+        if let Step::Count(counter, count) = &mut step
+            && !self.levels[usize::from(*counter)]
+        {
+            *count = self.lanes[thread].share_within(*count, self.now, self.times.start);
+        }
         if self.phase != Phase::Within || self.now > self.times.end {
             self.advance()?;
         }
@@ -162,9 +185,17 @@ impl<V: FnMut(Recorded) -> Result<()>> Window<V> {
 impl Experiment<'_> {
     pub(super) fn stream(&self, visit: impl FnMut(Recorded) -> Result<()>) -> Result<()> {
         let bar = progress::bytes(self.hosts.iter().map(|host| host.recording.timeline_bytes()).sum());
-        let lanes = vec![Lane { level: self.level(), open: Vec::new() }; self.threads.len()];
+        let lanes = vec![Lane { level: self.level(), open: Vec::new(), counted: [0; 2] }; self.threads.len()];
         let times = self.start..self.start.saturating_add(self.timeline_end()).min(Nanos::MAX - 1);
-        let mut window = Window { times, level: self.level(), phase: Phase::Before, now: 0, lanes, visit };
+        let mut window = Window {
+            times,
+            level: self.level(),
+            phase: Phase::Before,
+            now: 0,
+            lanes,
+            levels: self.counters.iter().map(|it| it.is_level()).collect(),
+            visit,
+        };
         let mut cursors = Vec::new();
         for (host, index) in self.hosts.iter().zip(0..) {
             let (hosts, chunks) = (self.hosts.len() as Id, Box::new(host.recording.chunks()));

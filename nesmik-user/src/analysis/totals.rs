@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Experiment, Thread};
-use crate::model::{Nanos, RegionId};
+use crate::model::{Nanos, RegionId, add_counts};
 use crate::recording::{Clocks, Node, Tally};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -42,6 +42,19 @@ impl Experiment<'_> {
     pub fn tally(&self, wanted: impl Fn(&Tally) -> bool) -> u64 {
         let tallies = self.threads.iter().flat_map(|thread| &thread.tallies);
         tallies.filter(|(tally, _)| wanted(tally)).fold(0, |sum, (_, &amount)| sum.saturating_add(amount))
+    }
+
+    /// By region and counter, summed over threads. They are inclusive, and recursion counts once.
+    pub fn counts(&self) -> BTreeMap<RegionId, Vec<u64>> {
+        let mut counts: BTreeMap<RegionId, Vec<u64>> = BTreeMap::new();
+        for node in self.threads.iter().flat_map(|thread| &thread.tree).filter(|node| !node.counts.is_empty()) {
+            let recursive = node.recursive_counts.iter().chain(std::iter::repeat(&0));
+            add_counts(
+                counts.entry(node.region).or_default(),
+                node.counts.iter().zip(recursive).map(|(all, it)| all.saturating_sub(*it)),
+            );
+        }
+        counts
     }
 
     /// Summed over threads.

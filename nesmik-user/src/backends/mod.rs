@@ -4,6 +4,8 @@ mod capi;
 mod critical_path;
 mod default;
 mod detection;
+mod figures;
+mod meric;
 mod nvtxt;
 mod output;
 mod paraver;
@@ -21,10 +23,12 @@ use anyhow::{Context, Result};
 pub use default::Printer;
 use itertools::Itertools;
 use output::Output;
+pub use paraver::{MessOptions, add_memory_metrics};
 pub use settings::Settings;
 
 use crate::analysis::{Cut, Experiment};
 use crate::control::Level;
+use crate::mess;
 use crate::model::{Process, printable};
 use crate::progress::{say, warn};
 use crate::recording::Recording;
@@ -59,6 +63,9 @@ pub const DEFAULT: &Backend = &backend(&["Default"], Level::Annotate, Reads::Tim
 pub const TALP: &Backend = &backend(&["TALP"], Level::Profile, Reads::Run, talp::write);
 pub const SCOREP: &Backend = &backend(&["SCOREP", "OTF2"], Level::Trace, Reads::Either, scorep::write);
 
+pub const MERIC: &Backend = &backend(&["MERIC"], Level::Profile, Reads::Timeline, meric::write);
+const CRITICAL_PATH: &Backend = &backend(&["OTF-CPT"], Level::Trace, Reads::Timeline, critical_path::write);
+
 const ALL: &[&Backend] = &[
     DEFAULT,
     &backend(&["Detection"], Level::Annotate, Reads::Run, detection::write),
@@ -66,11 +73,12 @@ const ALL: &[&Backend] = &[
     &backend(&["TALP::Tree"], Level::Profile, Reads::Run, talp::write_tree),
     &backend(&["CaPI"], Level::Profile, Reads::Run, capi::write),
     &backend(&["CaPIColl"], Level::Profile, Reads::Run, capi::write_with_collisions),
-    &backend(&["OTF-CPT"], Level::Trace, Reads::Timeline, critical_path::write),
+    CRITICAL_PATH,
     &backend(&["Extrae::TypeStack", "Paraver"], Level::Trace, Reads::Timeline, paraver::write),
     SCOREP,
     &backend(&["NSYS"], Level::Trace, Reads::Timeline, nvtxt::write),
     &backend(&["Perfetto"], Level::Trace, Reads::Timeline, perfetto::write),
+    MERIC,
 ];
 
 impl PartialEq for Backend {
@@ -82,6 +90,11 @@ impl PartialEq for Backend {
 impl Backend {
     pub fn uses(&self, settings: &Settings) -> Level {
         if self == SCOREP && settings.scorep_tracing == Some(false) { Level::Profile } else { self.uses }
+    }
+
+    /// Whether it is one of TALP's.
+    pub fn shows_ipc(&self) -> bool {
+        self.reads == Reads::Run && self.uses == Level::Profile
     }
 
     pub fn needs_timeline(&self) -> bool {
@@ -99,6 +112,7 @@ pub fn find(name: &str) -> Result<&'static Backend, String> {
 pub struct Conversion<'a> {
     pub backends: &'a [&'a Backend],
     pub settings: &'a Settings,
+    pub memory: &'a mess::System,
     pub cut: Cut,
     /// The labels of the regions of all runs, so that their traces can number them alike.
     pub labels: BTreeSet<String>,
@@ -121,6 +135,7 @@ impl Conversion<'_> {
     pub fn write(&self, recordings: &[Recording], folder: &Path) -> Result<()> {
         let experiment = |includes: &dyn Fn(&Process) -> bool| {
             let mut experiment = Experiment::of(recordings, |process| includes(process) && self.cut.includes(process));
+            (experiment.memory, experiment.by_channel) = (self.memory.clone(), self.settings.mess_channels);
             experiment.cut(&self.cut).map(|()| experiment)
         };
         let output = |part: &str| Output {
@@ -150,6 +165,9 @@ impl Conversion<'_> {
         for backend in self.backends.iter().unique_by(|backend| backend.names) {
             let name = backend.names[0];
             match backend.reads {
+                _ if !experiment.is_probed() && (backend.reads == Reads::Run || *backend == CRITICAL_PATH) => warn(
+                    format_args!("{name} is not written: it needs regions and MPI calls, and those need privilege"),
+                ),
                 Reads::Run if experiment.is_cut => {
                     warn(format_args!("{name} is not written for a window of time; OTF-CPT gives its efficiencies"))
                 }

@@ -24,19 +24,7 @@ pub struct Output<'a> {
 
 impl Output<'_> {
     pub fn file(&self, name: impl AsRef<Path>, write: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<()> {
-        let path = self.folder.join(name);
-        let create = || {
-            let folder = path.parent().context("it names no file")?;
-            std::fs::create_dir_all(folder)?;
-            let draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
-            let mut writer = BufWriter::with_capacity(BUFFER_BYTES, draft.as_file());
-            write(&mut writer)?;
-            writer.flush()?;
-            drop(writer);
-            draft.persist(&path)?;
-            anyhow::Ok(())
-        };
-        create().with_context(|| format!("cannot write {}", path.display()))
+        write_file(&self.folder.join(name), write)
     }
 
     pub fn text(&self, name: &str, text: &str) -> Result<()> {
@@ -79,4 +67,19 @@ impl Output<'_> {
     fn failure(&self) -> String {
         format!("cannot write into {}", self.folder.display())
     }
+}
+
+pub fn write_file(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<()> {
+    let create = || {
+        let folder = std::path::absolute(path)?.parent().context("it names no file")?.to_owned();
+        std::fs::create_dir_all(&folder)?;
+        let draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+        let mut writer = BufWriter::with_capacity(BUFFER_BYTES, draft.as_file());
+        write(&mut writer)?;
+        writer.flush()?;
+        drop(writer);
+        draft.persist(path)?;
+        anyhow::Ok(())
+    };
+    create().with_context(|| format!("cannot write {}", path.display()))
 }

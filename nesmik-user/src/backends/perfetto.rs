@@ -3,11 +3,13 @@
 use std::io::Write;
 
 use anyhow::Result;
+use itertools::{Itertools, iproduct};
 use prost::Message as _;
 
 use super::Output;
 use crate::analysis::{Experiment, Message, Step};
 use crate::control::Level;
+use crate::model::Nanos;
 
 // The fields of Perfetto's schema that we use, by their numbers there.
 
@@ -37,6 +39,8 @@ struct TrackEvent {
     name: u64,
     #[prost(uint64, tag = "11")]
     track: u64,
+    #[prost(double, optional, tag = "44")]
+    value: Option<f64>,
     #[prost(fixed64, optional, tag = "47")]
     flow: Option<u64>,
     #[prost(fixed64, optional, tag = "48")]
@@ -77,6 +81,18 @@ struct Track {
     process: Option<Owner>,
     #[prost(message, tag = "4")]
     thread: Option<Owner>,
+    #[prost(string, optional, tag = "2")]
+    name: Option<String>,
+    #[prost(uint64, optional, tag = "5")]
+    parent: Option<u64>,
+    #[prost(message, tag = "8")]
+    counter: Option<CounterKind>,
+}
+
+#[derive(prost::Message)]
+struct CounterKind {
+    #[prost(string, tag = "6")]
+    unit: String,
 }
 
 /// A process's or a thread's descriptor.
@@ -95,6 +111,7 @@ struct Owner {
 const SLICE_BEGIN: i32 = 1;
 const SLICE_END: i32 = 2;
 const INSTANT: i32 = 3;
+const COUNTER: i32 = 4;
 const STATE_CLEARED: u32 = 1;
 const NEEDS_STATE: u32 = 2;
 
@@ -121,6 +138,28 @@ pub fn write(experiment: &Experiment, output: &Output) -> Result<()> {
         put(Packet { interned: Some(interned), flags: STATE_CLEARED, ..Packet::default() })?;
         tracks(experiment).try_for_each(|track| put(Packet { track: Some(track), ..Packet::default() }))?;
 
+        let first_counter = (experiment.threads.len() + experiment.members.len() + 1) as u64;
+        let mut totals = vec![0u64; experiment.threads.len() * experiment.counters.len()];
+        for ((thread, counter), id) in iproduct!(0..experiment.threads.len(), &experiment.counters).zip(first_counter..)
+        {
+            put(counter_track(id, Some(thread as u64 + 1), counter.name.clone(), counter.unit.symbol()))?;
+        }
+        let mut next = first_counter + totals.len() as u64;
+        for (host, tracks) in experiment.tracks().iter().enumerate() {
+            for (track, id) in tracks.iter().zip(next..) {
+                put(counter_track(id, None, format!("{} {}", experiment.owner_of(track), track.name), track.unit))?;
+            }
+            // A value holds from its time on.
+            for interval in experiment.intervals_of(host).filter_ok(|it| it.since < it.until) {
+                let interval = interval?;
+                interval
+                    .values
+                    .iter()
+                    .zip(next..)
+                    .try_for_each(|(&value, id)| put(counted(interval.since, id, value)))?;
+            }
+            next += tracks.len() as u64;
+        }
         let mut is_on = vec![experiment.level() >= Level::Annotate; experiment.threads.len()];
         experiment.replay(|event| {
             let basic = |kind, name| TrackEvent { kind, name, track: event.thread as u64 + 1, ..TrackEvent::default() };
@@ -130,6 +169,15 @@ pub fn write(experiment: &Experiment, output: &Output) -> Result<()> {
                     let annotations =
                         caveat.map(|text| Annotation { name: 4, number: None, text: Some(text) }).into_iter().collect();
                     TrackEvent { annotations, ..basic(SLICE_BEGIN, (INSTANTS.len() + 1 + region.index()) as u64) }
+                }
+                Step::Count(counter, count) => {
+                    let index = event.thread * experiment.counters.len() + counter;
+                    totals[index] = if experiment.counters[counter].is_level() {
+                        count
+                    } else {
+                        totals[index].saturating_add(count)
+                    };
+                    return put(counted(event.time, first_counter + index as u64, totals[index] as f64));
                 }
                 Step::Leave(_) => basic(SLICE_END, 0),
                 Step::Send(it) => TrackEvent {
@@ -158,17 +206,31 @@ pub fn write(experiment: &Experiment, output: &Output) -> Result<()> {
     })
 }
 
-/// The threads' ids count from 1, and the processes' follow.
+fn counter_track(id: u64, parent: Option<u64>, name: String, unit: &str) -> Packet {
+    let track =
+        Track { id, parent, name: Some(name), counter: Some(CounterKind { unit: unit.into() }), ..Track::default() };
+    Packet { track: Some(track), ..Packet::default() }
+}
+
+fn counted(time: Nanos, track: u64, value: f64) -> Packet {
+    let event = TrackEvent { kind: COUNTER, track, value: Some(value), ..TrackEvent::default() };
+    Packet { timestamp: Some(time), event: Some(event), flags: NEEDS_STATE, ..Packet::default() }
+}
+
+/// The threads' ids count from 1. The processes' follow, and then the counters'.
 fn tracks(experiment: &Experiment) -> impl Iterator<Item = Track> {
     experiment.members.iter().zip(experiment.threads.len() as u64 + 1..).flat_map(move |(member, id)| {
         let pid = member.process.pid.0 as i32;
         let name = format!("{} {}", member.process.program, experiment.describe(member.threads.start));
-        let process =
-            Track { id, process: Some(Owner { pid, process_name: Some(name), ..Owner::default() }), thread: None };
+        let process = Track {
+            id,
+            process: Some(Owner { pid, process_name: Some(name), ..Owner::default() }),
+            ..Track::default()
+        };
         std::iter::once(process).chain(member.threads.clone().map(move |thread| {
             let tid = Some(experiment.threads[thread].summary.tid.0 as i32 & i32::MAX);
             let owner = Owner { pid, tid, thread_name: Some(experiment.describe(thread)), process_name: None };
-            Track { id: thread as u64 + 1, process: None, thread: Some(owner) }
+            Track { id: thread as u64 + 1, thread: Some(owner), ..Track::default() }
         }))
     })
 }

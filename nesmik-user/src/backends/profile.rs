@@ -7,9 +7,10 @@ use anyhow::Result;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use super::figures::Figures;
 use super::{Output, table};
 use crate::analysis::{Experiment, Totals};
-use crate::model::{Region, Volume, duration};
+use crate::model::{Region, RegionId, Volume, duration};
 use crate::progress::{print, warn};
 use crate::recording::{Clock, Tally};
 
@@ -18,17 +19,22 @@ const TOP_REGIONS: usize = 20;
 const UNPROBED_NAMED: usize = 5;
 
 pub fn write(experiment: &Experiment, output: &Output) -> Result<()> {
-    show(experiment);
-    write_json(experiment, output)
-}
-
-/// The dearest first.
-fn regions<'a>(experiment: &'a Experiment) -> Vec<(&'a Region, Totals)> {
-    let regions = experiment.flat().into_iter().map(|(id, totals)| (experiment.region(id), totals));
-    regions.sorted_by_key(|(region, totals)| (Reverse(totals.exclusive), &region.label)).collect()
+    let figures = Figures::of(experiment)?;
+    show(experiment, &figures);
+    write_figures(experiment, &figures, output)
 }
 
 pub fn write_json(experiment: &Experiment, output: &Output) -> Result<()> {
+    write_figures(experiment, &Figures::of(experiment)?, output)
+}
+
+/// The dearest first.
+fn regions<'a>(experiment: &'a Experiment) -> Vec<(RegionId, &'a Region, Totals)> {
+    let regions = experiment.flat().into_iter().map(|(id, totals)| (id, experiment.region(id), totals));
+    regions.sorted_by_key(|(_, region, totals)| (Reverse(totals.exclusive), &region.label)).collect()
+}
+
+fn write_figures(experiment: &Experiment, figures: &Figures, output: &Output) -> Result<()> {
     let threads = experiment.threads.iter().map(|thread| {
         let member = &experiment.members[thread.member];
         json!({
@@ -38,10 +44,11 @@ pub fn write_json(experiment: &Experiment, output: &Output) -> Result<()> {
             "rank": member.rank(),
             "program": member.process.program,
             "probe_ns": thread.summary.probe_time,
+            "counters": figures.named(&thread.summary.counts),
         })
     });
     let bytes = bytes(experiment);
-    let regions = regions(experiment).into_iter().map(|(region, totals)| {
+    let regions = regions(experiment).into_iter().map(|(id, region, totals)| {
         json!({
             "name": region.label,
             "calls": totals.calls,
@@ -49,7 +56,8 @@ pub fn write_json(experiment: &Experiment, output: &Output) -> Result<()> {
             "exclusive_ns": totals.exclusive,
             "exact": region.doubts.is_empty(),
             "doubts": region.doubts.iter().map(ToString::to_string).collect::<Value>(),
-            "counters": {},
+            "counters": figures.counters(id),
+            "node": figures.node(Some(id)),
             "bytes": bytes.get(&region.label),
             "kind": region.kind.name(),
             "object": region.object,
@@ -73,6 +81,8 @@ pub fn write_json(experiment: &Experiment, output: &Output) -> Result<()> {
             "unmatched_collective_calls": count(Tally::UnmatchedCollective),
             "unknown_calls": count(Tally::UnknownCall),
         },
+        "counters": figures.definitions(),
+        "node": figures.node(None),
         "peers": peers(experiment),
         "threads": threads.collect::<Value>(),
         "regions": regions.collect::<Value>(),
@@ -110,31 +120,39 @@ fn peers(experiment: &Experiment) -> Value {
         .collect()
 }
 
-fn show(experiment: &Experiment) {
+fn show(experiment: &Experiment, figures: &Figures) {
     let regions = regions(experiment);
     let shown = &regions[..regions.len().min(TOP_REGIONS)];
     let thread_time: f64 =
         experiment.threads.iter().map(|it| it.summary.end.saturating_sub(it.summary.begin) as f64).sum();
-    let rows = shown.iter().map(|(region, totals)| {
-        vec![
+    let rows = shown.iter().map(|(id, region, totals)| {
+        let times = [
             format!("{:.1}%", 100.0 * totals.exclusive as f64 / thread_time.max(1.0)),
             duration(totals.exclusive),
             duration(totals.inclusive[Clock::Wall]),
             totals.calls.to_string(),
-            table::short_name(&region.label) + if region.doubts.is_empty() { "" } else { " ~" },
-        ]
+        ];
+        let name = table::short_name(&region.label) + if region.doubts.is_empty() { "" } else { " ~" };
+        times.into_iter().chain(figures.cells(*id)).chain([name]).collect()
     });
+    let titles = figures.titles();
+    let titles = ["Share", "Exclusive", "Inclusive", "Calls"]
+        .into_iter()
+        .chain(titles.iter().map(|it| &**it))
+        .chain(["Region"])
+        .collect_vec();
     if shown.is_empty() {
         print("\nNo region was measured. MPI calls are found by themselves; functions are selected with -f.");
     } else {
-        print(format_args!("\n{}", table::render(&["Share", "Exclusive", "Inclusive", "Calls", "Region"], 4, rows)));
+        print(format_args!("\n{}", table::render(&titles, titles.len() - 1, rows)));
     }
     if regions.len() > shown.len() {
         print(format_args!(" ... and {} more in profile.json", regions.len() - shown.len()));
     }
-    for doubt in shown.iter().flat_map(|(region, _)| &region.doubts).chain(&experiment.doubts).sorted().dedup() {
+    for doubt in shown.iter().flat_map(|(_, region, _)| &region.doubts).chain(&experiment.doubts).sorted().dedup() {
         print(format_args!(" ~ not exact: {doubt}"));
     }
+    figures.notes().into_iter().for_each(|note| print(format_args!(" {note}")));
     let share = |it: &crate::recording::ThreadSummary| {
         it.probe_time as f64 / it.end.saturating_sub(it.begin).max(experiment.duration / 10).max(1) as f64
     };

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
 
+use crate::mess;
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options of back ends")]
 pub struct Settings {
@@ -31,4 +33,24 @@ pub struct Settings {
     /// SCOREP: write the profile [default: true]
     #[arg(long, env = "SCOREP_ENABLE_PROFILING", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     pub scorep_profiling: Option<bool>,
+    /// MERIC: regions whose invocations get a folder each
+    #[arg(long, env = "NESMIK_MERIC_ENUMERATE", value_name = "REGION", value_delimiter = ',')]
+    pub meric_enumerate: Vec<String>,
+    /// MESS: its config.json for this machine
+    #[arg(long, value_name = "FILE")]
+    pub mess_config: Option<PathBuf>,
+    /// MESS: its data folder, or one system's curves, for latency and stress
+    #[arg(long, alias = "curves", value_name = "DIR", requires = "mess_config")]
+    pub mess_curves: Option<PathBuf>,
+    /// MESS: also judge each memory controller
+    #[arg(long)]
+    pub mess_channels: bool,
+}
+
+impl Settings {
+    pub fn memory(&self) -> anyhow::Result<mess::System> {
+        self.mess_config
+            .as_deref()
+            .map_or(Ok(mess::System::default()), |config| mess::load(config, self.mess_curves.as_deref()))
+    }
 }

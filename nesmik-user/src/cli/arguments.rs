@@ -12,6 +12,7 @@ use crate::backends::{self, Backend, Settings};
 use crate::control::Level;
 use crate::kernel;
 use crate::model::Pattern;
+use crate::model::parse_duration;
 use crate::plan::Selection;
 
 const EXAMPLES: &str = "Examples:
@@ -59,6 +60,8 @@ pub enum Command {
         #[arg(short, long, required = true, value_delimiter = ',')]
         pid: Vec<u32>,
     },
+    /// Add MESS's memory metrics to a Paraver trace, as mess-prv does
+    Mess(Mess),
     /// Check what this machine offers, and say how to get what it lacks
     Doctor,
     #[command(hide = true)]
@@ -66,7 +69,7 @@ pub enum Command {
 }
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("targets").required(true))]
+#[command(group = ArgGroup::new("targets"), group = ArgGroup::new("task").args(["pid", "command", "dry_run"]).multiple(true).required(true))]
 pub struct Run {
     /// Running processes to measure, with their threads and descendants
     #[arg(short, long, value_delimiter = ',', group = "targets")]
@@ -83,7 +86,7 @@ pub struct Run {
     #[arg(short, long, value_name = "DIR")]
     pub output: Option<PathBuf>,
     /// Detach after this long, such as 30s or 5min
-    #[arg(long, value_name = "TIME", value_parser = duration)]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub duration: Option<Duration>,
     /// `off` measures every call
     #[arg(long, value_name = "LIMIT", value_parser = ["off"], ignore_case = true)]
@@ -94,6 +97,12 @@ pub struct Run {
     /// Leave the back ends to `convert`
     #[arg(long)]
     pub record_only: bool,
+    /// Show what would be probed and counted, and do nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Do not try sudo: measure the sockets, and the command as a whole
+    #[arg(long)]
+    pub unprivileged: bool,
     /// A program to launch and measure, with its arguments
     #[arg(last = true, group = "targets")]
     pub command: Vec<OsString>,
@@ -102,6 +111,35 @@ pub struct Run {
     /// SCOREP: a Score-P filter file, which narrows the selected functions
     #[arg(long, value_name = "FILE", env = "SCOREP_FILTERING_FILE")]
     pub scorep_filter: Option<PathBuf>,
+    #[command(flatten)]
+    pub counters: crate::counters::Arguments,
+}
+
+#[derive(Args)]
+pub struct Mess {
+    /// A trace with memory counters, ours or Extrae's
+    #[arg(value_name = "IN.prv")]
+    pub input: PathBuf,
+    #[arg(value_name = "OUT.prv")]
+    pub output: PathBuf,
+    /// MESS's configuration for the machine that made the trace
+    #[arg(value_name = "CONFIG.json")]
+    pub config: PathBuf,
+    /// MESS's data folder, or one system's curves; without it there is neither latency nor stress
+    #[arg(long, value_name = "DIR")]
+    pub curves: Option<PathBuf>,
+    /// Judge each memory controller, and not each socket
+    #[arg(short, long)]
+    pub memory_channel: bool,
+    /// Keep the program's own records
+    #[arg(short, long)]
+    pub keep_original: bool,
+    /// Print no warnings
+    #[arg(short = 'w', long)]
+    pub no_warnings: bool,
+    /// Print nothing but errors
+    #[arg(short, long)]
+    pub quiet: bool,
 }
 
 #[derive(Args)]
@@ -113,10 +151,10 @@ pub struct Convert {
     #[arg(short, long, value_name = "DIR")]
     pub output: Option<PathBuf>,
     /// Leave out what is earlier, counted from the attach
-    #[arg(long, value_name = "TIME", value_parser = duration)]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     from: Option<Duration>,
     /// Leave out what is later
-    #[arg(long, value_name = "TIME", value_parser = duration)]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     to: Option<Duration>,
     /// Keep only these ranks, such as 0-3,8
     #[arg(long, value_delimiter = ',', value_parser = ranks)]
@@ -172,6 +210,10 @@ pub struct Backends {
 }
 
 impl Backends {
+    pub fn are_named(&self) -> bool {
+        !self.backend.is_empty()
+    }
+
     pub fn get(&self) -> Vec<&'static Backend> {
         if self.backend.is_empty() { vec![backends::TALP] } else { self.backend.clone() }
     }
@@ -180,8 +222,11 @@ impl Backends {
 #[derive(Args)]
 pub struct List {
     /// An executable or library, unless --pid is given; then patterns, as for -f
-    #[arg(value_name = "FILE|PATTERN", required_unless_present = "pid")]
+    #[arg(value_name = "FILE|PATTERN", required_unless_present_any = ["pid", "counters"])]
     pub words: Vec<OsString>,
+    /// Show this machine's counters instead
+    #[arg(long, conflicts_with = "pid")]
+    pub counters: bool,
     /// Processes, with their descendants
     #[arg(short, long, value_delimiter = ',')]
     pub pid: Vec<u32>,
@@ -208,10 +253,4 @@ impl From<KernelOptions> for kernel::Options {
 
 fn pattern() -> impl TypedValueParser<Value = Pattern> {
     StringValueParser::new().map(Pattern::from)
-}
-
-/// A bare number is seconds.
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let text = if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.into() };
-    humantime::parse_duration(&text).map_err(|error| format!("{error}; write it like 30s, 500ms or 2h"))
 }

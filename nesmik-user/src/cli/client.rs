@@ -1,18 +1,18 @@
 //! The front end's handle on the collector.
 
 use std::fs::File;
-use std::io::BufReader;
-use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::io::{BufReader, Write};
+use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 
 use super::user::{self, Environment};
 use crate::collector::{Job, Report, Request, has_privilege, receive, send};
 use crate::kernel::Options;
 use crate::model::Pid;
 
-const NO_PRIVILEGE: &str = "tracing needs root, and sudo did not grant it. Run `sudo nesmik-trace ...`, or ask your admin \
+pub const NO_PRIVILEGE: &str = "tracing needs root, and sudo did not grant it. Run `sudo nesmik-trace ...`, or ask your admin \
     for a sudoers rule or file capabilities; `nesmik-trace doctor` tells more";
 
 pub struct Collector {
@@ -23,25 +23,33 @@ pub struct Collector {
 
 /// Closing the collector's input ends its work; so does our death.
 #[derive(Clone)]
-pub struct Stopper(Arc<Mutex<Option<ChildStdin>>>);
+pub struct Stopper(Arc<Mutex<Option<Box<dyn Write + Send>>>>);
 
 impl Stopper {
+    pub fn new(input: impl Write + Send + 'static) -> Self {
+        Self(Arc::new(Mutex::new(Some(Box::new(input)))))
+    }
+
     pub fn stop(&self) {
         self.0.lock().iter_mut().for_each(|input| **input = None);
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.0.lock().is_ok_and(|input| input.is_none())
     }
 }
 
 impl Collector {
-    /// Starts the collector with privilege, and leaves this process without. `prepare` runs as the user, before anyone
-    /// is asked for a password.
-    pub fn start<T>(prepare: impl FnOnce(Environment) -> Result<T>) -> Result<(Self, T)> {
+    /// Starts the collector if we have privilege, and leaves this process without.
+    pub fn start_directly() -> Result<(Option<Self>, Environment)> {
         let direct = has_privilege().then(|| Self::spawn(Command::new("/proc/self/exe"))).transpose()?;
-        let prepared = prepare(user::become_caller()?)?;
-        let mut collector = direct.map_or_else(Self::through_sudo, Ok)?;
-        match receive(&mut collector.reports) {
-            Some(Report::Hello) => Ok((collector, prepared)),
-            _ => bail!(NO_PRIVILEGE),
-        }
+        Ok((direct, user::become_caller()?))
+    }
+
+    /// Call once the user's input is checked, as sudo may ask for a password.
+    pub fn or_through_sudo(direct: Option<Self>) -> Option<Self> {
+        let mut collector = direct.or_else(|| Self::through_sudo().ok())?;
+        matches!(receive(&mut collector.reports), Some(Report::Hello)).then_some(collector)
     }
 
     fn through_sudo() -> Result<Self> {
@@ -52,7 +60,7 @@ impl Collector {
         sudo.arg("--prompt=nesmik-trace needs root for its collector; password for %p: ")
             .arg("--")
             .arg(std::env::current_exe()?);
-        Self::spawn(sudo).map_err(|_| anyhow!(NO_PRIVILEGE))
+        Self::spawn(sudo)
     }
 
     fn spawn(mut command: Command) -> Result<Self> {
@@ -63,7 +71,11 @@ impl Collector {
             .spawn()
             .context("cannot start the collector")?;
         let reports = BufReader::new(process.stdout.take().context("the collector has no output")?);
-        Ok(Self { requests: Stopper(Arc::new(Mutex::new(process.stdin.take()))), reports, process })
+        Ok(Self {
+            requests: Stopper::new(process.stdin.take().context("the collector has no input")?),
+            reports,
+            process,
+        })
     }
 
     pub fn ask(&mut self, options: Options, job: Job) -> Result<()> {

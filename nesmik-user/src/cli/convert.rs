@@ -17,8 +17,14 @@ pub fn convert(arguments: &Convert) -> Result<()> {
     let runs = arguments.folders.iter().map(|folder| Recording::open_all(folder)).collect::<Result<Vec<_>>>()?;
     let (backends, labels) =
         (arguments.backends.get(), runs.iter().flat_map(|run| Conversion::labels_of(run)).collect());
-    let conversion =
-        Conversion { backends: &backends, settings: &arguments.backends.settings, cut: arguments.cut(), labels };
+    let memory = &arguments.backends.settings.memory().map_err(Usage)?;
+    let conversion = Conversion {
+        backends: &backends,
+        settings: &arguments.backends.settings,
+        memory,
+        cut: arguments.cut(),
+        labels,
+    };
     runs.iter()
         .zip(&arguments.folders)
         .try_for_each(|(run, folder)| conversion.write(run, arguments.output.as_ref().unwrap_or(folder)))

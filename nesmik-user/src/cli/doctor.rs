@@ -86,7 +86,7 @@ const UNTESTED: &str = "not tested without privilege; run `sudo nesmik-trace doc
 
 fn programs(options: Options) -> Finding {
     let load = || {
-        let mut kernel = Kernel::new(options)?;
+        let mut kernel = Kernel::new(options, &mut Default::default())?;
         kernel.start()?;
         kernel.tasks().map(drop)
     };

@@ -66,10 +66,15 @@ impl Launched {
         Ok(())
     }
 
+    pub fn pid(&self) -> Option<crate::model::Pid> {
+        self.child.as_ref().map(|child| crate::model::Pid(child.id()))
+    }
+
     /// Asks without reaping it.
     fn wait_until_ended(&self, flags: WaitPidFlag) -> Option<bool> {
         let id = Id::Pid(Pid::from_raw(self.child.as_ref()?.id() as i32));
-        Some(waitid(id, flags | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT).is_ok_and(|status| status.pid().is_some()))
+        let status = waitid(id, flags | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT);
+        Some(status.map_or_else(|error| error == nix::Error::ECHILD, |status| status.pid().is_some()))
     }
 
     /// `None` if nothing was launched.
@@ -78,7 +83,7 @@ impl Launched {
     }
 
     /// The command's exit status, as a shell would give it.
-    pub fn wait(mut self) -> Result<Option<ExitCode>> {
+    pub fn wait(&mut self) -> Result<Option<ExitCode>> {
         self.wait_until_ended(WaitPidFlag::empty());
         self.pid.lock().iter_mut().for_each(|pid| **pid = None);
         let Some(child) = &mut self.child else { return Ok(None) };

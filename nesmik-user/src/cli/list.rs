@@ -15,7 +15,10 @@ use crate::progress::warn;
 use crate::symbols::{Binary, DebugInfo, InlinedFunction, open_regular};
 use crate::targets::{self, AddressSpace};
 
-pub fn list(List { words, pid, functions }: List) -> Result<()> {
+pub fn list(List { words, counters, pid, functions }: List) -> Result<()> {
+    if counters {
+        return super::counters::list(&words.iter().map(|word| word.display().to_string()).collect_vec());
+    }
     let (files, patterns) = match words.split_first() {
         Some((path, patterns)) if pid.is_empty() => (vec![read_file(path.as_ref())?], patterns),
         _ => (read_processes(&pid)?, &*words),
@@ -26,10 +29,19 @@ pub fn list(List { words, pid, functions }: List) -> Result<()> {
     if lists_all {
         selection.include.push(Pattern::anywhere("*"));
     }
+    show(&files, selection, lists_all)
+}
+
+/// What a run would probe in these processes, as they are now.
+pub fn dry_run(pids: &[u32], selection: Selection) -> Result<()> {
+    show(&read_processes(pids)?, selection, true)
+}
+
+fn show(files: &[Loaded], selection: Selection, with_runtimes: bool) -> Result<()> {
     let mut selector = Selector::new(selection);
     let mut lines = Vec::new();
-    for file in &files {
-        lines.extend(describe(file, &mut selector, lists_all).into_iter().sorted().dedup());
+    for file in files {
+        lines.extend(describe(file, &mut selector, with_runtimes).into_iter().sorted().dedup());
     }
     let mut unmatched: Vec<String> =
         selector.take_unmatched().iter().map(|it| explain_unmatched(it, &files.iter().collect_vec())).collect();

@@ -3,11 +3,14 @@
 mod arguments;
 mod client;
 mod convert;
+mod counters;
 mod doctor;
 mod launch;
 mod list;
+mod mess;
 mod run;
 mod status;
+mod unprivileged;
 mod user;
 mod watch;
 
@@ -41,6 +44,7 @@ pub fn main() -> ExitCode {
         Some(Command::Convert(arguments)) => done(convert::convert(&arguments)),
         Some(Command::List(arguments)) => done(list::list(arguments)),
         Some(Command::Status { pid }) => done(status::status(&pid, options.into())),
+        Some(Command::Mess(arguments)) => done(mess::mess(&arguments)),
         Some(Command::Doctor) => doctor::doctor(options.into()),
         Some(Command::Collect) => done(collector::serve()),
     };

@@ -8,13 +8,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
+use super::client::NO_PRIVILEGE;
 use super::launch::Launched;
-use super::user::Environment;
+use super::unprivileged::Unprivileged;
+use super::user::{Environment, become_caller};
 use super::watch::Watch;
 use super::{Collector, Usage, arguments};
-use crate::backends::{self, Backend, Conversion, Printer, Settings};
+use crate::backends::{self, Conversion, Printer};
 use crate::collector::{Job, Report, Targets};
 use crate::control::{Control, Level};
+use crate::counters::{Plan, Wishes};
 use crate::kernel::Options;
 use crate::measure::Measurement;
 use crate::model::{Filter, Pattern, Pid, printable};
@@ -26,8 +29,14 @@ use crate::targets;
 /// How long a command's descendants may outlive it before we explain why we are still here.
 const LINGERING: Duration = Duration::from_secs(2);
 
+/// Where the reports come from.
+enum Source {
+    Collector(Collector),
+    Unprivileged(Box<Unprivileged>),
+}
+
 struct Session {
-    collector: Collector,
+    source: Source,
     measurement: Measurement,
     command: Vec<OsString>,
     environment: Environment,
@@ -42,19 +51,39 @@ struct Session {
 
 pub fn run(arguments: arguments::Run, options: Options) -> Result<ExitCode> {
     let (mut backends, settings) = (arguments.backends.get(), &arguments.backends.settings);
-    let (mut collector, (control, filter, pids, environment)) = Collector::start(|environment| {
-        let control = arguments.config.as_deref().map(Control::read).transpose().map_err(Usage)?.unwrap_or_default();
-        let pids: Vec<Pid> = arguments.pid.iter().map(|&id| targets::find(id)).try_collect()?;
-        let filter = arguments.scorep_filter.as_deref().filter(|_| backends.contains(&backends::SCOREP));
-        Ok((control, filter.map(Filter::read).transpose().map_err(Usage)?.unwrap_or_default(), pids, environment))
-    })?;
+    let (direct, environment) = if arguments.dry_run || arguments.unprivileged {
+        (None, become_caller()?)
+    } else {
+        Collector::start_directly()?
+    };
+    let control = arguments.config.as_deref().map(Control::read).transpose().map_err(Usage)?.unwrap_or_default();
+    let pids: Vec<Pid> = arguments.pid.iter().map(|&id| targets::find(id)).try_collect()?;
+    let filter = arguments.scorep_filter.as_deref().filter(|_| backends.contains(&backends::SCOREP));
+    let filter = filter.map(Filter::read).transpose().map_err(Usage)?.unwrap_or_default();
+    let mut selection = Selection { filter, ..arguments.functions.into() };
+    selection.include.extend(control.directives.iter().map(|it| &it.region).unique_by(|it| it.text()).cloned());
+    let memory = settings.memory().map_err(Usage)?;
+    let mut wishes = Wishes::read(&arguments.counters).map_err(Usage)?;
+    wishes.energy |= backends.contains(&backends::MERIC);
+    wishes.ipc &= backends.iter().any(|backend| backend.shows_ipc());
+    if settings.mess_config.is_some() && wishes.uncore.is_empty() {
+        wishes.uncore.push("UNC_M_CAS_COUNT:ALL".into());
+    }
+    let plan = Plan::of(&wishes).map_err(Usage)?;
+    if arguments.dry_run {
+        super::print(&super::counters::describe(&wishes, &plan))?;
+        return (!pids.is_empty())
+            .then(|| super::list::dry_run(&arguments.pid, selection))
+            .transpose()
+            .map(|_| ExitCode::SUCCESS);
+    }
+    if arguments.counters.wants_energy() && !plan.sampled.iter().any(|it| it.gauge.quantity.is_energy()) {
+        warn("energy is unavailable: this machine shows no RAPL counters; `nesmik-trace doctor` tells more");
+    }
 
     let is_live = !arguments.record_only && backends.contains(&backends::DEFAULT);
-    let level = control
-        .initial
-        .or(arguments.level)
-        .or(backends.iter().map(|backend| backend.uses(settings)).max())
-        .unwrap_or_default();
+    let used = backends.iter().map(|backend| backend.uses(settings)).chain(wishes.are_any().then_some(Level::Profile));
+    let level = control.initial.or(arguments.level).or(used.max()).unwrap_or_default();
     backends.retain(|backend| !(is_live && *backend == backends::DEFAULT));
     let has_timeline =
         level == Level::Trace || control.asks_for(Level::Trace) || backends.iter().any(|it| it.needs_timeline());
@@ -62,28 +91,37 @@ pub fn run(arguments: arguments::Run, options: Options) -> Result<ExitCode> {
         Some(program) => Path::new(program).file_name().unwrap_or_default().display().to_string(),
         None => pids.iter().find_map(|&pid| targets::live_thread(pid)).map(targets::program).unwrap_or_default(),
     };
+
+    let is_late = !pids.is_empty();
+    let mut source = match (!arguments.unprivileged).then(|| Collector::or_through_sudo(direct)).flatten() {
+        Some(collector) => Source::Collector(collector),
+        None => {
+            ensure!(wishes.are_any() || arguments.unprivileged, NO_PRIVILEGE);
+            let own = Unprivileged::start(&wishes, pids.clone(), &program, arguments.duration)?;
+            warn(
+                "regions and MPI calls need privilege (sudo); without it, the sockets and the command as a whole are measured",
+            );
+            backends.retain(|backend| arguments.backends.are_named() || *backend != backends::TALP);
+            Source::Unprivileged(Box::new(own))
+        }
+    };
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let output = arguments.output.unwrap_or_else(|| new_folder(&program));
     let writer = Writer::create(&output, &host, arguments.max_size.map(|size| size.0))?;
-    let run = Run {
-        host,
-        program,
-        cpus: targets::node_cpus(),
-        level,
-        has_timeline,
-        is_late: !pids.is_empty(),
-        ..Run::default()
-    };
+    let is_unprobed = matches!(source, Source::Unprivileged(_));
+    let run =
+        Run { host, program, cpus: targets::node_cpus(), level, has_timeline, is_late, is_unprobed, ..Run::default() };
 
-    let mut selection = Selection { filter, ..arguments.functions.into() };
-    selection.include.extend(control.directives.iter().map(|it| &it.region).unique_by(|it| it.text()).cloned());
-    let targets = if pids.is_empty() { Targets::Launched } else { Targets::Running(pids) };
     let launched = Launched::default();
-    let asked = launched.handle_signals(collector.stopper());
-    let asked =
-        asked.and_then(|()| collector.ask(options, Job::Measure { targets, selection, duration: arguments.duration }));
+    let asked = match &mut source {
+        Source::Unprivileged(own) => launched.handle_signals(own.stopper.clone()),
+        Source::Collector(collector) => launched.handle_signals(collector.stopper()).and_then(|()| {
+            let targets = if is_late { Targets::Running(pids) } else { Targets::Launched };
+            collector.ask(options, Job::Measure { targets, selection, wishes, duration: arguments.duration })
+        }),
+    };
     let mut session = Session {
-        collector,
+        source,
         measurement: Measurement::new(writer, run, control.directives),
         command: arguments.command,
         environment,
@@ -94,7 +132,14 @@ pub fn run(arguments: arguments::Run, options: Options) -> Result<ExitCode> {
         has_begun: false,
     };
     let measured = asked.and_then(|()| session.follow());
-    session.finish(measured, &output, (!arguments.record_only).then_some((&backends, settings)))
+    let conversion = Conversion {
+        backends: &backends,
+        settings,
+        memory: &memory,
+        cut: Default::default(),
+        labels: Default::default(),
+    };
+    session.finish(measured, &output, (!arguments.record_only).then_some(conversion))
 }
 
 fn new_folder(program: &str) -> PathBuf {
@@ -112,10 +157,17 @@ fn new_folder(program: &str) -> PathBuf {
 }
 
 impl Session {
+    fn next(&mut self) -> Result<Option<Report>> {
+        match &mut self.source {
+            Source::Collector(collector) => collector.next(),
+            Source::Unprivileged(own) => own.next(&mut self.launched),
+        }
+    }
+
     fn follow(&mut self) -> Result<()> {
         let mut watch = Watch::new(self.duration, self.printer.is_some() || !self.command.is_empty());
         let mut last_alive = Some(Instant::now());
-        while let Some(report) = self.collector.next()? {
+        while let Some(report) = self.next()? {
             match &report {
                 Report::Warning(text) => watch.aside(|| warn(text)),
                 // An annotation may yet turn out to have that name.
@@ -170,13 +222,8 @@ impl Session {
     }
 
     /// Writes what there is, whatever has gone wrong, and then leaves the last word to a launched command.
-    fn finish(
-        self,
-        measured: Result<()>,
-        output: &Path,
-        backends: Option<(&[&Backend], &Settings)>,
-    ) -> Result<ExitCode> {
-        drop(self.collector);
+    fn finish(mut self, measured: Result<()>, output: &Path, conversion: Option<Conversion>) -> Result<ExitCode> {
+        drop(self.source);
         if !self.has_begun {
             self.measurement.discard();
             return measured.map(|()| ExitCode::FAILURE);
@@ -184,15 +231,13 @@ impl Session {
         let (recording, recorded) = self.measurement.finish();
         let is_found = |pattern: &Pattern| recording.tables.regions.iter().any(|region| pattern.matches(&region.name));
         self.unmatched.iter().filter(|(pattern, _)| !is_found(pattern)).for_each(|(_, text)| warn(text));
-        let has_regions = !recording.tables.regions.is_empty();
+        let has_regions = !recording.tables.regions.is_empty() || !recording.tables.run.gauges.is_empty();
         let recordings = [recording];
-        let written = backends.map_or(Ok(()), |(backends, settings)| {
-            let labels = Conversion::labels_of(&recordings).collect();
-            Conversion { backends, settings, cut: Default::default(), labels }.write(&recordings, output)
-        });
+        let next = if conversion.is_some() { "results are" } else { "the recording for `nesmik-trace convert` is" };
+        let labels = Conversion::labels_of(&recordings).collect();
+        let written = conversion.map_or(Ok(()), |it| Conversion { labels, ..it }.write(&recordings, output));
         let failures: Vec<_> = [measured, recorded, written].into_iter().filter_map(Result::err).collect();
         failures.iter().for_each(|error| say(format_args!("error: {error:#}")));
-        let next = if backends.is_some() { "results are" } else { "the recording for `nesmik-trace convert` is" };
         say(format_args!("detached; {next} in {}", output.display()));
         let own = if failures.is_empty() && (has_regions || !self.command.is_empty()) {
             ExitCode::SUCCESS

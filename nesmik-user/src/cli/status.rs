@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
 use super::Collector;
@@ -15,7 +15,9 @@ use crate::targets;
 const CALLERS_SHOWN: usize = 4;
 
 pub fn status(ids: &[u32], options: Options) -> Result<()> {
-    let (mut collector, pids) = Collector::start(|_| ids.iter().map(|&id| targets::find(id)).try_collect())?;
+    let (direct, _) = Collector::start_directly()?;
+    let pids = ids.iter().map(|&id| targets::find(id)).try_collect()?;
+    let mut collector = Collector::or_through_sudo(direct).context(super::client::NO_PRIVILEGE)?;
     collector.ask(options, Job::Stacks(pids))?;
     let Some(Report::Stacks(mut stacks)) = collector.next()? else { bail!("the collector has died") };
     if stacks.iter().any(|stack| stack.process.rank.is_some()) {

@@ -8,6 +8,7 @@ mod handles;
 mod protocol;
 mod pump;
 mod rights;
+mod sampling;
 mod seeding;
 mod session;
 mod stacks;
@@ -22,6 +23,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::Result;
 pub use protocol::{Call, Job, Report, Request, Stack, Targets, ThreadAtAttach, receive, send};
 pub use rights::{has_privilege, set_capabilities};
+pub use sampling::announce_counters;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTOU};
 
 use crate::model::Pid;

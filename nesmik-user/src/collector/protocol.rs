@@ -9,10 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::apis::Meaning;
 use crate::apis::mpi::Library;
-use crate::kernel::Options;
+use crate::counters::Wishes;
+use crate::kernel::{Formula, Options};
 use crate::model::{
     Communicator, CommunicatorId, Costs, Doubt, Nanos, Pattern, Pid, Process, Region, RegionId, Source, Tid, Unprobed,
 };
+use crate::model::{Counter, Gauge};
 use crate::plan::Selection;
 
 #[derive(Serialize, Deserialize)]
@@ -24,7 +26,7 @@ pub struct Request {
 
 #[derive(Serialize, Deserialize)]
 pub enum Job {
-    Measure { targets: Targets, selection: Selection, duration: Option<Duration> },
+    Measure { targets: Targets, selection: Selection, wishes: Wishes, duration: Option<Duration> },
     Stacks(Vec<Pid>),
 }
 
@@ -41,6 +43,11 @@ pub enum Report {
     /// The collector runs, and has its privilege.
     Hello,
     Costs(Costs),
+    Counters(Vec<Counter>, Vec<Formula>, Vec<Gauge>),
+    /// Of threads' counters, taken from outside.
+    Readings(Vec<(Pid, Tid, Vec<u64>)>),
+    /// What each gauge has counted since the last time.
+    Sample(Nanos, Vec<u64>),
     /// A probed function. The recording numbers its regions anew.
     Region(RegionId, Region, Meaning),
     Source(RegionId, Source),

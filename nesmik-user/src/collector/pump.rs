@@ -24,7 +24,7 @@ pub struct Outbox(Sender<(Nanos, Report)>);
 impl Outbox {
     pub fn send(&self, report: Report) {
         let time = match report {
-            Report::Attached { time, .. } | Report::Detached(time) => time,
+            Report::Attached { time, .. } | Report::Detached(time) | Report::Sample(time, _) => time,
             _ => now(),
         };
         // If the pump has stopped, the session is about to.

@@ -75,12 +75,16 @@ impl Rights {
     }
 
     fn may_open(self, thread: Tid, file: &str) -> bool {
+        !self.is_borrowed || self.as_caller(|| Ok(std::fs::File::open(format!("/proc/{thread}/{file}"))?)).is_ok()
+    }
+
+    /// Does something with no more rights than the caller has.
+    pub fn as_caller<T>(self, action: impl FnOnce() -> Result<T>) -> Result<T> {
         if !self.is_borrowed {
-            return true;
+            return action();
         }
         let own = permitted();
-        let unprivileged = set_capabilities(CapabilitySet::empty(), own).is_ok();
-        let opened = unprivileged && std::fs::File::open(format!("/proc/{thread}/{file}")).is_ok();
-        set_capabilities(own, own).is_ok() && opened
+        let done = set_capabilities(CapabilitySet::empty(), own).and_then(|()| action());
+        set_capabilities(own, own).and(done)
     }
 }

@@ -13,8 +13,10 @@ use super::handles::Handles;
 use super::protocol::{Job, Report, Request, Targets, ThreadAtAttach};
 use super::pump::{Outbox, Pump};
 use super::rights::Rights;
+use super::sampling::{announce_counters, read_threads, sample_during};
 use super::seeding;
 use super::tracker::Tracker;
+use crate::counters::{Plan, Sampler};
 use crate::kernel::Kernel;
 use crate::model::{Doubt, Pid, RegionId, Tid, now};
 use crate::targets;
@@ -25,17 +27,21 @@ const NEW: Duration = Duration::from_secs(2);
 const PATROL_PERIOD: Duration = Duration::from_secs(1);
 
 pub fn run(request: &Request, rights: Rights, stop: &AtomicBool, output: &mut (impl Write + Send)) -> Result<()> {
-    let Job::Measure { targets, selection, duration } = &request.job else { return Ok(()) };
+    let Job::Measure { targets, selection, wishes, duration } = &request.job else { return Ok(()) };
     if let Targets::Running(roots) = targets {
         roots.iter().try_for_each(|&pid| rights.check_target(pid))?;
     } else {
         rights.check_parent(request.front_end)?;
     }
-    let mut kernel = Kernel::new(request.options)?;
+    let mut plan = Plan::of(wishes)?;
+    // They tell of other users' jobs too.
+    let mut sampler = rights.as_caller(|| Sampler::open(&plan.sampled))?;
+    let mut kernel = Kernel::new(request.options, &mut plan)?;
     let (mut links, mut maps, mut rings) = (kernel.start()?, kernel.maps()?, kernel.rings()?);
     let costs = calibrate(&mut links, &mut maps, &mut rings)?;
     let (pump, outbox) = Pump::new(rings);
     outbox.send(Report::Costs(costs));
+    announce_counters(&plan, kernel.formulas.clone(), &mut sampler).for_each(|report| outbox.send(report));
     let tracker = Tracker::new(selection.clone(), maps, links, rights, outbox.clone());
     let catchers = Catchers::start(kernel.holds()?)?;
 
@@ -52,10 +58,18 @@ pub fn run(request: &Request, rights: Rights, stop: &AtomicBool, output: &mut (i
         };
         let measured = attached.and_then(|threads| {
             session.tracker.maps.finish_seeding()?;
-            session.outbox.send(Report::Attached { time: now(), threads });
-            pump.thread().unpark();
-            let followed = session.follow(&mut kernel, duration.and_then(|it| Instant::now().checked_add(it)), stop);
-            session.outbox.send(Report::Detached(now()));
+            let outbox = session.outbox.clone();
+            let readings = if session.launcher.is_none() { read_threads(&mut kernel)? } else { None };
+            outbox.send(Report::Attached { time: now(), threads });
+            readings.into_iter().for_each(|report| outbox.send(report));
+            let deadline = duration.and_then(|it| Instant::now().checked_add(it));
+            let followed = sample_during(&mut sampler, wishes.period(), &outbox, || {
+                pump.thread().unpark();
+                session.follow(&mut kernel, deadline, stop)?;
+                if session.tracker.maps.targets().next().is_some() { read_threads(&mut kernel) } else { Ok(None) }
+            });
+            let followed = followed.map(|readings| readings.into_iter().for_each(|report| outbox.send(report)));
+            outbox.send(Report::Detached(now()));
             followed
         });
         session.finish(kernel);

@@ -16,7 +16,7 @@ use crate::targets::{self, AddressSpace};
 
 pub fn take(roots: &[Pid], request: &Request, rights: Rights) -> Result<Vec<Stack>> {
     roots.iter().try_for_each(|&pid| rights.check_target(pid))?;
-    let mut kernel = Kernel::new(request.options)?;
+    let mut kernel = Kernel::new(request.options, &mut Default::default())?;
     let mut planner = Planner::new(Selection::default());
     let mut found = HashMap::new();
     for pid in targets::family(roots, &[super::own_pid(), request.front_end])? {

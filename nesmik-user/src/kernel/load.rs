@@ -8,15 +8,18 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use aya::maps::Map;
+use aya::maps::{Array, Map, MapData};
 use aya::programs::{Iter, ProgramError, RawTracePoint, UProbe};
 use aya::{Btf, Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
+use nesmik_common::counters::Layout;
 use nesmik_common::record::TaskState;
 use nesmik_common::state::{Config, MAX_RINGS};
 
+use super::btf::Structures;
 use super::links::Mechanism;
-use super::{Holds, Links, Maps, Rings, Tracefs, btf, multi};
+use super::{Formula, Holds, Links, Maps, Rings, Tracefs, multi, readings};
+use crate::counters::{Opened, Place, Plan, online_cpus};
 
 /// Regenerate with `cargo xtask build-ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("nesmik.bpf.o");
@@ -56,18 +59,27 @@ pub struct Kernel {
     cookies: bool,
     catcher_cpus: [u32; 2],
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
+    /// Of a reading of a thread's counters, and how each follows from that.
+    pub layout: Layout,
+    pub formulas: Vec<Formula>,
+    /// The events count while these are open.
+    _events: (Array<MapData, i32>, Vec<Vec<Opened>>),
 }
 
 impl Kernel {
     /// Creates the maps. No program runs yet.
-    pub fn new(options: Options) -> Result<Self> {
+    pub fn new(options: Options, counters: &mut Plan) -> Result<Self> {
         let cookies = !options.without_uprobe_multi && multi::is_supported();
         let rings = (std::thread::available_parallelism()?.get() as u32).next_power_of_two().min(MAX_RINGS);
         let allowed = crate::targets::cpus(crate::model::Tid(0));
         let catcher_cpus = [allowed.first(), allowed.last()].map(|cpu| cpu.copied().unwrap_or(0));
         // Each of the two reads all of the kernel's BTF.
-        let offsets = std::thread::spawn(btf::offsets);
+        let structures = std::thread::spawn(Structures::read);
         let mut loader = EbpfLoader::new();
+        let structures = structures.join().ok().context("the kernel's BTF is malformed")??;
+        let cpus = online_cpus();
+        let opened = counters.open(&cpus.iter().map(|&cpu| Place::Cpu(cpu)).collect::<Vec<_>>())?;
+        let (layout, formulas) = readings::lay_out(counters, cpus.last().map_or(1, |last| last + 1), &structures)?;
         let config = Config {
             first_catcher_cpu: catcher_cpus[0],
             last_catcher_cpu: catcher_cpus[1],
@@ -75,7 +87,8 @@ impl Kernel {
             ring_mask: rings - 1,
             cookies: cookies.into(),
             verbose: options.verbose.into(),
-            offsets: offsets.join().ok().context("the kernel's BTF is malformed")??,
+            offsets: structures.offsets()?,
+            counters: layout,
         };
         let ring_names: Vec<String> = (0..rings).map(|index| format!("RING{index}")).collect();
         loader.btf(None).override_global("CONFIG", bytemuck::bytes_of(&config), true);
@@ -85,10 +98,24 @@ impl Kernel {
         if !cookies {
             loader.map_max_entries("MAPPINGS", 1 << 12).map_max_entries("SITES", 1 << 18);
         }
-        let ebpf = loader.load(OBJECT).context("cannot create eBPF maps; `nesmik-trace doctor` may tell why")?;
+        if layout.values > 0 {
+            loader.map_max_entries("METERS", 1 << 15);
+        }
+        loader.map_max_entries("EVENTS", (layout.events * layout.cpus).max(1));
+        let mut ebpf = loader.load(OBJECT).context("cannot create eBPF maps; `nesmik-trace doctor` may tell why")?;
         let descriptors =
             ebpf.maps().map(|(name, map)| Ok((name.to_owned(), descriptor(map)?))).collect::<Result<_>>()?;
-        Ok(Self { ebpf, descriptors, cookies, catcher_cpus, logger: None })
+        // aya would only put events for output there.
+        let Some(Map::PerfEventArray(events)) = ebpf.take_map("EVENTS") else {
+            bail!("the eBPF object has no map EVENTS")
+        };
+        let mut events = Array::try_from(Map::Array(events))?;
+        for (number, opened) in (0..).zip(&opened) {
+            cpus.iter()
+                .zip(opened)
+                .try_for_each(|(cpu, it)| events.set(number * layout.cpus + cpu, it.as_fd().as_raw_fd(), 0))?;
+        }
+        Ok(Self { ebpf, descriptors, cookies, catcher_cpus, logger: None, layout, formulas, _events: (events, opened) })
     }
 
     fn program<'a, P>(&'a mut self, name: &str) -> Result<&'a mut P>
@@ -136,7 +163,8 @@ impl Kernel {
     }
 
     fn follow_processes(&mut self) -> Result<()> {
-        for (name, tracepoint) in LIFECYCLE_PROGRAMS {
+        let switches = (self.layout.events > 0).then_some(("on_switch", "sched_switch"));
+        for (name, tracepoint) in LIFECYCLE_PROGRAMS.into_iter().chain(switches) {
             let program: &mut RawTracePoint = self.program(name)?;
             explain(name, program.load())?;
             program.attach(tracepoint)?;
@@ -146,9 +174,10 @@ impl Kernel {
     }
 
     pub fn tasks(&mut self) -> Result<Tasks<'_>> {
-        let btf = Btf::from_sys_fs()?;
         let program: &mut Iter = self.program("tasks")?;
-        explain("tasks", program.load("task", &btf))?;
+        if program.fd().is_err() {
+            explain("tasks", program.load("task", &Btf::from_sys_fs()?))?;
+        }
         Ok(Tasks(program))
     }
 }
@@ -166,9 +195,11 @@ fn explain(name: &str, loaded: Result<(), ProgramError>) -> Result<()> {
 
 fn descriptor(map: &Map) -> Result<i32> {
     match map {
-        Map::Array(data) | Map::HashMap(data) | Map::PerCpuArray(data) | Map::RingBuf(data) => {
-            Ok(data.fd().as_fd().as_raw_fd())
-        }
+        Map::Array(data)
+        | Map::HashMap(data)
+        | Map::PerCpuArray(data)
+        | Map::PerfEventArray(data)
+        | Map::RingBuf(data) => Ok(data.fd().as_fd().as_raw_fd()),
         _ => bail!("the eBPF object has a map of an unexpected kind"),
     }
 }

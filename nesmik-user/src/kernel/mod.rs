@@ -6,10 +6,11 @@ mod load;
 mod maps;
 mod multi;
 mod perf;
+mod readings;
 mod tracefs;
 
 pub use links::{Links, Scope};
 pub use load::{Kernel, Options, Tasks, has_uprobe_multi, start_logging};
 pub use maps::{Batch, Holds, Maps, Rings};
-pub use perf::open_event;
+pub use readings::Formula;
 pub use tracefs::Tracefs;

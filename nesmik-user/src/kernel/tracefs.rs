@@ -14,6 +14,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 
 use super::perf;
+use crate::counters::Place;
 use crate::model::Tid;
 
 pub struct Tracefs {
@@ -97,7 +98,7 @@ impl Event {
     /// Makes the probes fire in the process of `thread`, or in all.
     pub fn enable(&mut self, program: BorrowedFd, thread: Option<Tid>) -> io::Result<OwnedFd> {
         let attributes = perf_event_attr { type_: PERF_TYPE_TRACEPOINT, config: self.id, ..Default::default() };
-        let descriptor = perf::open_event(attributes, thread)?;
+        let descriptor = thread.map_or(Place::Cpu(0), Place::Thread).open(attributes)?;
         if self.carrier.is_none() {
             perf::set_program(descriptor.as_fd(), program)?;
             self.carrier = Some(descriptor.try_clone()?);

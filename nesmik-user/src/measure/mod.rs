@@ -2,6 +2,7 @@
 
 mod annotations;
 mod log;
+mod meter;
 mod mpi;
 mod process;
 mod processes;
@@ -21,7 +22,7 @@ use thread::Context;
 use crate::collector::Report;
 use crate::control::{Directive, Rules};
 use crate::model::{Doubt, Nanos, Pattern, Process, Region, Tid, now};
-use crate::recording::{Entry, Event, Recording, Run, Tables, ThreadId, Writer};
+use crate::recording::{Entry, Event, Recording, Run, Sample, Tables, ThreadId, Writer};
 
 const CHECKPOINT_PERIOD: Nanos = 500_000_000;
 
@@ -36,7 +37,11 @@ pub struct Measurement {
 
 impl Measurement {
     pub fn new(writer: Writer, run: Run, directives: Vec<Directive>) -> Self {
-        let context = Context { regions: Regions::new(Rules::new(directives)), log: log::Log::default() };
+        let context = Context {
+            regions: Regions::new(Rules::new(directives)),
+            log: log::Log::default(),
+            counters: Default::default(),
+        };
         let processes = Processes::new(context, mpi::Network::new(run.is_late));
         Self { writer, run, processes, origin: None, records: 0 }
     }
@@ -75,6 +80,15 @@ impl Measurement {
         let regions = &mut self.processes.context.regions;
         match report {
             Report::Costs(costs) => (self.processes.costs, self.run.costs) = (costs, costs),
+            Report::Counters(all, formulas, gauges) => {
+                self.run.has_timeline |= !gauges.is_empty();
+                (self.run.counters, self.run.gauges) = (all.clone(), gauges);
+                self.processes.context.counters = meter::Counters { all, formulas }.into();
+            }
+            Report::Readings(readings) => self.processes.read(readings),
+            Report::Sample(time, counts) => {
+                self.writer.add_sample(&Sample { time: time.saturating_sub(origin), counts })
+            }
             Report::Region(_, region, meaning) => regions.add_probe(region, meaning),
             Report::Source(id, source) => regions.set_source(ProbeId(id.0), source),
             Report::Doubt(Some(id), doubt) => regions.doubt(regions.probe(ProbeId(id.0)).region, doubt),
@@ -144,6 +158,7 @@ impl Measurement {
 
     fn save_totals(&mut self) -> Result<()> {
         self.writer.state().end = self.processes.context.log.time;
+        self.writer.state().doubts.extend(self.processes.is_uncounted.then_some(Doubt::Uncounted));
         self.processes.take_entries().into_iter().try_for_each(|entry| self.writer.add(entry))?;
         for ((thread, tally), amount) in self.processes.context.log.tallies.drain() {
             let Some(profile) = self.writer.tables().threads.get(&thread) else { continue };

@@ -31,12 +31,26 @@ pub struct Processes {
     ended_threads: Vec<ThreadId>,
     ended_processes: FxHashMap<Pid, Process>,
     threads_seen: u32,
+    /// Whether a reading of counters has failed.
+    pub is_uncounted: bool,
 }
 
 impl Processes {
     pub fn new(context: Context, network: Network) -> Self {
         let (costs, level, live, pieces, names, ended_threads, ended_processes, threads_seen) = Default::default();
-        Self { context, network, costs, level, live, pieces, names, ended_threads, ended_processes, threads_seen }
+        Self {
+            context,
+            network,
+            costs,
+            level,
+            live,
+            pieces,
+            names,
+            ended_threads,
+            ended_processes,
+            threads_seen,
+            is_uncounted: false,
+        }
     }
 
     pub fn describe(&self, id: ThreadId) -> Option<(&Process, Tid)> {
@@ -91,6 +105,7 @@ impl Processes {
                 id,
                 ThreadSummary { process, tid, begin: time, end: time, ..ThreadSummary::default() },
                 own_level,
+                self.context.counters.clone(),
             ))
         });
         (thread, &mut self.context)
@@ -150,6 +165,7 @@ impl Processes {
             Some(Kind::Exec) => _ = self.begin_process(Process { pid, since: record.time, ..Process::default() }),
             Some(Kind::ThreadExit) => self.end_thread(pid, tid, false),
             Some(Kind::ProcessExit) => self.end_process(pid, false),
+            Some(Kind::Reading) => self.take_reading(record, pieces),
             Some(Kind::Pieces) => self.pieces.entry(tid).or_default().extend(pieces),
             Some(kind) => {
                 let cost = if record.flags & Record::STEPPED == 0 { self.costs.emulated } else { self.costs.stepped };
@@ -166,6 +182,23 @@ impl Processes {
                 live.step(tid, kind, record, joined.as_deref().unwrap_or(pieces), &mut self.context, &mut self.network);
             }
             None => {}
+        }
+    }
+
+    fn take_reading(&mut self, record: &Record, values: &[u8]) {
+        let (pid, tid) = (Pid(record.pid), Tid(record.tid));
+        // Counters are a thread's, and a goroutine changes threads at any time.
+        self.is_uncounted |= record.flags & Record::UNREAD != 0 || tid.0 & GOROUTINE != 0;
+        if tid.0 & GOROUTINE == 0 && record.flags & Record::UNREAD == 0 {
+            self.thread(pid, tid).0.read_counters(values.chunks_exact(8).map(bytemuck::pod_read_unaligned));
+        }
+    }
+
+    pub fn read(&mut self, readings: Vec<(Pid, Tid, Vec<u64>)>) {
+        for (pid, tid, values) in readings {
+            if let Some(thread) = self.live.get_mut(&pid).and_then(|live| live.threads.get_mut(&tid)) {
+                thread.read_counters(values.into_iter());
+            }
         }
     }
 
@@ -206,6 +239,9 @@ impl Processes {
         }
         live.mpi.forget(tid);
         let Some(mut thread) = live.threads.remove(&tid) else { return };
+        if thread.is_measured {
+            thread.emit(None, thread.level(), &mut context.log);
+        }
         self.ended_threads.push(thread.id);
         save(&live.process, &mut thread, &mut context.log.entries);
     }

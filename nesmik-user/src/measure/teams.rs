@@ -9,7 +9,9 @@ use crate::model::{RegionId, RegionKind, Tid};
 use crate::recording::{Clock, Clocks, Id};
 
 /// What a master takes over from its workers as it is.
-const PASSED_ON: [Clock; 7] = [
+const PASSED_ON: [Clock; 9] = [
+    Clock::Cycles,
+    Clock::Instructions,
     Clock::MpiCalls,
     Clock::Tasks,
     Clock::Parallels,

@@ -3,7 +3,10 @@
 use nesmik_common::hash;
 use rustc_hash::FxHashMap;
 
+use std::sync::Arc;
+
 use super::log::{Log, Origin};
+use super::meter::{Counters, Meter};
 use super::regions::{ProbeId, Regions};
 use super::tree::Tree;
 use crate::apis::Captured;
@@ -15,6 +18,7 @@ use crate::recording::{Clock, Clocks, Id, Step, ThreadId, ThreadSummary};
 pub struct Context {
     pub regions: Regions,
     pub log: Log,
+    pub counters: Arc<Counters>,
 }
 
 /// What ends a call.
@@ -112,6 +116,7 @@ pub struct Thread {
     pub summary: ThreadSummary,
     pub tree: Tree,
     pub clocks: Clocks,
+    meter: Meter,
     /// Whether it has anything to show.
     pub is_measured: bool,
     outside: Setting,
@@ -132,8 +137,9 @@ pub struct Thread {
 }
 
 impl Thread {
-    pub fn new(id: ThreadId, summary: ThreadSummary, level: Level) -> Self {
-        Self { id, summary, outside: Setting { level, ..Setting::default() }, ..Self::default() }
+    pub fn new(id: ThreadId, summary: ThreadSummary, level: Level, counters: Arc<Counters>) -> Self {
+        let meter = Meter::new(counters, summary.tid == summary.process.0.main_thread());
+        Self { id, summary, meter, outside: Setting { level, ..Setting::default() }, ..Self::default() }
     }
 
     fn setting(&self) -> Setting {
@@ -188,6 +194,21 @@ impl Thread {
         for (clock, is_running) in running {
             self.clocks[clock] += if is_running && level >= Level::Profile { passed - probing } else { 0 };
         }
+    }
+
+    /// Books what was counted with the frames as they are.
+    pub fn read_counters(&mut self, values: impl Iterator<Item = u64>) {
+        let Setting { level, activity, .. } = self.setting();
+        let useful = |clock, count| self.clocks[clock] += if activity == Activity::Work { count } else { 0 };
+        self.meter.read(values, level >= Level::Profile, useful);
+    }
+
+    /// Emits a step of a frame at this level, after the counters that were read for it.
+    pub fn emit(&mut self, step: Option<Step>, level: Level, log: &mut Log) {
+        if level == Level::Trace {
+            self.meter.take_steps().for_each(|count| log.emit(self.id, count));
+        }
+        step.into_iter().for_each(|step| log.emit(self.id, step));
     }
 
     /// Opens a new invocation. One that began before the measurement has no number.
@@ -251,20 +272,25 @@ impl Thread {
             call.probe().map_or(hash::ROOT, |(probe, _)| hash::extend(self.hash(), context.regions.probe(probe).hash));
         is_on_timeline &= step.is_some();
         self.frames.push(Frame { call, setting, hash, is_measured, is_recursive, is_on_timeline, booked: self.clocks });
+        self.meter.push_frame();
         match (&step, region) {
             (Some(Step::Enter(_)), Some((_, RegionKind::Mpi))) => self.clocks[Clock::MpiCalls] += 1,
             (Some(Step::Enter(_)), Some((_, RegionKind::Task))) => self.clocks[Clock::Tasks] += 1,
             _ => {}
         }
-        step.filter(|_| is_on_timeline).into_iter().for_each(|step| context.log.emit(self.id, step));
+        if is_on_timeline {
+            self.emit(step, setting.level, &mut context.log);
+        }
     }
 
     /// Takes the innermost frame off the stack, whether its call has ended or not.
     fn close(&mut self, has_ended: bool, log: &mut Log) -> Option<Call> {
-        let frame = self.frames.last_mut()?;
-        frame.book(self.clocks, &mut self.tree);
+        let depth = self.frames.len().checked_sub(1)?;
+        let frame = &mut self.frames[depth];
+        frame.book(depth, self.clocks, &mut self.meter, &mut self.tree);
+        self.meter.pop_frame();
         let Frame { call, setting, is_measured, is_on_timeline, .. } = *frame;
-        self.frames.truncate(self.frames.len() - 1);
+        self.frames.truncate(depth);
         if let (true, Some(region), Some(node)) = (is_measured, call.region, setting.node) {
             self.visits.entry(region).or_default().open -= 1;
             if has_ended {
@@ -276,7 +302,9 @@ impl Thread {
             TeamPart::Fork(team) => Some(Step::Join(team)),
             TeamPart::Member(team, _) => Some(Step::TeamEnd(team)),
         };
-        step.filter(|_| is_on_timeline).into_iter().for_each(|step| log.emit(self.id, step));
+        if is_on_timeline {
+            self.emit(step, setting.level, log);
+        }
         if setting.level != self.level() {
             log.emit(self.id, Step::Level(self.level()));
         }
@@ -331,7 +359,11 @@ impl Thread {
 
     /// Brings the tree and the summary up to the thread's present.
     pub fn update_summary(&mut self) {
-        self.frames.iter_mut().for_each(|frame| frame.book(self.clocks, &mut self.tree));
+        self.frames
+            .iter_mut()
+            .enumerate()
+            .for_each(|(depth, frame)| frame.book(depth, self.clocks, &mut self.meter, &mut self.tree));
+        self.summary.counts.clone_from(&self.meter.totals);
         self.summary.probe_time = self.clocks[Clock::Probes];
         if self.summary.finalized.is_none() {
             self.summary.global = self.clocks - self.global_start;
@@ -340,11 +372,15 @@ impl Thread {
 }
 
 impl Frame {
-    fn book(&mut self, clocks: Clocks, tree: &mut Tree) {
+    fn book(&mut self, depth: usize, clocks: Clocks, meter: &mut Meter, tree: &mut Tree) {
         let Some(node) = self.setting.node.filter(|_| self.is_measured).map(|node| tree.change(node)) else { return };
         let passed = clocks - std::mem::replace(&mut self.booked, clocks);
         self.call.duration += passed[Clock::Wall];
         node.inclusive += passed;
+        meter.book(
+            depth,
+            std::iter::once(&mut node.counts).chain(self.is_recursive.then_some(&mut node.recursive_counts)),
+        );
         if self.is_recursive {
             node.recursive += passed;
         }

@@ -1,5 +1,6 @@
 //! The words that all stages share.
 
+mod counter;
 mod filter;
 mod mpi;
 mod pattern;
@@ -7,13 +8,14 @@ mod process;
 mod region;
 mod text;
 
+pub use counter::{Counter, Family, Gauge, Quantity, Unit, add_counts};
 pub use filter::Filter;
 pub use mpi::{Collective, Communicator, CommunicatorId, Envelope, Flow, Operation, Seat, Volume};
 pub use pattern::Pattern;
 pub use process::{Pid, Process, Rank, Tid};
 pub use region::{Doubt, Name, Region, RegionId, RegionKind, Source, Unprobed};
 use rustix::time::ClockId;
-pub use text::{duration, number_list, printable, read_text};
+pub use text::{duration, number_list, parse_duration, printable, read_text};
 
 /// Nanoseconds: a span, or an instant of `CLOCK_MONOTONIC`.
 pub type Nanos = u64;

@@ -52,3 +52,9 @@ pub fn number_list(numbers: impl IntoIterator<Item = u32>) -> String {
         .coalesce(|a, b| if b.0 <= a.1.saturating_add(1) { Ok((a.0, b.1)) } else { Err((a, b)) });
     runs.map(|(first, last)| if first == last { first.to_string() } else { format!("{first}-{last}") }).join(",")
 }
+
+/// A bare number is seconds.
+pub fn parse_duration(text: &str) -> Result<std::time::Duration, String> {
+    let text = if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.into() };
+    humantime::parse_duration(&text).map_err(|error| format!("{error}; write it like 30s, 500ms or 2h"))
+}

@@ -16,6 +16,7 @@ const MAX_CHUNK_BYTES: usize = 64 << 20;
 pub enum Kind {
     Entries = 1,
     Timeline = 2,
+    Samples = 3,
 }
 
 /// Where a chunk lies in its file.
@@ -55,7 +56,7 @@ pub fn pack(kind: Kind, content: &[u8]) -> Vec<u8> {
 pub fn locate(file: &File, offset: u64) -> Option<(Kind, Place)> {
     let mut head = [0; HEAD_BYTES];
     file.read_exact_at(&mut head, offset).ok()?;
-    let kind = [Kind::Entries, Kind::Timeline].into_iter().find(|&kind| kind as u8 == head[4])?;
+    let kind = [Kind::Entries, Kind::Timeline, Kind::Samples].into_iter().find(|&kind| kind as u8 == head[4])?;
     let length = word(&head, 5) as usize;
     (length <= MAX_CHUNK_BYTES).then_some((kind, Place { offset, length: HEAD_BYTES + length }))
 }

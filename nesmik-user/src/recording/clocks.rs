@@ -24,11 +24,14 @@ pub enum Clock {
     WorkerMpi,
     Imbalance,
     Scheduling,
+    // Of useful time, with that of those workers.
+    Cycles,
+    Instructions,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Vec<u64>", into = "Vec<u64>")]
-pub struct Clocks([u64; Clock::Scheduling as usize + 1]);
+pub struct Clocks([u64; Clock::Instructions as usize + 1]);
 
 impl Clocks {
     /// The thread's own work.

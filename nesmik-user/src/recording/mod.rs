@@ -3,14 +3,17 @@
 mod chunk;
 mod clocks;
 mod reader;
+mod samples;
 mod tables;
 mod timeline;
 mod writer;
 
 pub use clocks::{Clock, Clocks};
 pub use reader::Recording;
+pub use samples::Sample;
 pub use tables::{
-    Anomaly, Entry, Node, ProcessKey, Run, State, Tables, Tally, ThreadId, ThreadProfile, ThreadSummary, path,
+    Anomaly, Entry, MAX_COUNTERS, Node, ProcessKey, Run, State, Tables, Tally, ThreadId, ThreadProfile, ThreadSummary,
+    path,
 };
 pub use timeline::{Decoder, Event, Id, Step};
 pub use writer::Writer;

@@ -5,13 +5,14 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use super::chunk::{self, Kind, Place};
-use super::{Decoder, EXTENSION, Entry, FOLDER, Tables};
+use super::{Decoder, EXTENSION, Entry, FOLDER, Sample, Tables};
 use crate::symbols::open_regular;
 
 pub struct Recording {
     pub tables: Tables,
     pub(super) file: File,
-    pub(super) timeline: Vec<Place>,
+    /// The chunks of events and of samples.
+    pub(super) timeline: Vec<(Kind, Place)>,
 }
 
 impl Recording {
@@ -48,8 +49,8 @@ impl Recording {
 
     fn add(&mut self, kind: Kind, place: Place, pending: &mut Vec<Entry>) -> Result<()> {
         let stored = chunk::read(&self.file, place)?;
-        if kind == Kind::Timeline {
-            self.timeline.push(place);
+        if kind != Kind::Entries {
+            self.timeline.push((kind, place));
             return Ok(());
         }
         let content = chunk::unpack(&stored)?;
@@ -64,14 +65,22 @@ impl Recording {
         Ok(())
     }
 
+    fn contents(&self, kind: Kind) -> impl Iterator<Item = Result<(u64, Vec<u8>)>> {
+        let read =
+            |&(_, place): &(Kind, Place)| Ok((place.length as u64, chunk::unpack(&chunk::read(&self.file, place)?)?));
+        self.timeline.iter().filter(move |chunk| chunk.0 == kind).map(read)
+    }
+
     /// The timeline's chunks, each with its size in the file.
     pub fn chunks(&self) -> impl Iterator<Item = Result<(u64, Decoder)>> {
-        let read =
-            |&place: &Place| Ok((place.length as u64, Decoder::new(chunk::unpack(&chunk::read(&self.file, place)?)?)));
-        self.timeline.iter().map(read)
+        self.contents(Kind::Timeline).map_ok(|(bytes, content)| (bytes, Decoder::new(content)))
+    }
+
+    pub fn samples(&self) -> impl Iterator<Item = Result<Sample>> {
+        self.contents(Kind::Samples).map_ok(|(_, content)| Sample::decode(content)).flatten_ok()
     }
 
     pub fn timeline_bytes(&self) -> u64 {
-        self.timeline.iter().map(|place| place.length as u64).sum()
+        self.timeline.iter().map(|(_, place)| place.length as u64).sum()
     }
 }

@@ -10,8 +10,12 @@ use serde::{Deserialize, Serialize};
 use super::Clocks;
 use crate::control::Level;
 use crate::model::{
-    Communicator, CommunicatorId, Costs, Doubt, Nanos, Pid, Process, Region, RegionId, Tid, Unprobed, Volume,
+    Communicator, CommunicatorId, Costs, Counter, Doubt, Gauge, Nanos, Pid, Process, Region, RegionId, Tid, Unprobed,
+    Volume,
 };
+
+/// Far more than there are names for the values that a probe can read.
+pub const MAX_COUNTERS: usize = 128;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Run {
@@ -28,6 +32,13 @@ pub struct Run {
     pub cpus: u32,
     pub level: Level,
     pub has_timeline: bool,
+    #[serde(default)]
+    pub counters: Vec<Counter>,
+    #[serde(default)]
+    pub gauges: Vec<Gauge>,
+    /// Whether it had no privilege, so that nothing is known of what happened within the command.
+    #[serde(default)]
+    pub is_unprobed: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -55,6 +66,11 @@ pub struct Node {
     pub exclusive: Nanos,
     /// The shortest and the longest visit that has ended.
     pub extremes: Option<(Nanos, Nanos)>,
+    /// As `inclusive` and `recursive`, by counter. What is left out is 0.
+    #[serde(default)]
+    pub counts: Vec<u64>,
+    #[serde(default)]
+    pub recursive_counts: Vec<u64>,
 }
 
 impl Node {
@@ -120,6 +136,9 @@ pub struct ThreadSummary {
     pub probe_time: Nanos,
     /// Whether it has worked in another thread's team.
     pub is_worker: bool,
+    /// By counter.
+    #[serde(default)]
+    pub counts: Vec<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -158,7 +177,10 @@ impl Tables {
     /// Refuses an entry that refers to what is not there, so that nobody else needs to check.
     pub fn apply(&mut self, entry: Entry) -> Result<()> {
         match entry {
-            Entry::Run(run) => self.run = run,
+            Entry::Run(run) => {
+                ensure!(run.counters.len() <= MAX_COUNTERS, "there are too many counters");
+                self.run = run;
+            }
             Entry::State(state) => self.state = state,
             Entry::Region(id, region) => put(&mut self.regions, id.index(), region)?,
             Entry::Unprobed(unprobed) => drop(self.unprobed.insert(unprobed)),

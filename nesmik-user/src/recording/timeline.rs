@@ -37,13 +37,21 @@ pub enum Step {
     Moved(Volume, u64),
     /// The call has polled in vain.
     Miss,
+    /// What a counter has counted since its last such step, or its level. It comes before the step that has read it.
+    Count(u8, u64),
 }
 
 impl Step {
     #[inline]
     pub fn change_ids(&mut self, mut change: impl FnMut(&mut Id)) {
         match self {
-            Self::Enter(_) | Self::Leave(_) | Self::Level(_) | Self::Resume(_) | Self::Moved(..) | Self::Miss => {}
+            Self::Enter(_)
+            | Self::Leave(_)
+            | Self::Level(_)
+            | Self::Resume(_)
+            | Self::Moved(..)
+            | Self::Miss
+            | Self::Count(..) => {}
             Self::Fork(id) | Self::Join(id) | Self::TeamBegin(id) | Self::TeamEnd(id) => change(id),
             Self::Send(id, _) | Self::Post(id) | Self::Receive(id) | Self::Collective(id, _) => change(id),
             Self::Complete(id) | Self::Unmatched(id) => change(id),

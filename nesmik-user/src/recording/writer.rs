@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 
 use super::chunk::{self, Kind, Place};
 use super::timeline::Encoder;
-use super::{EXTENSION, Entry, Event, FOLDER, Recording, Tables};
+use super::{EXTENSION, Entry, Event, FOLDER, Recording, Sample, Tables};
 use crate::model::Nanos;
 
 const CHUNK_BYTES: usize = 1 << 20;
@@ -28,7 +28,8 @@ pub struct Writer {
     /// What the file lacks; `None` once that is too much to keep track of.
     pending: Option<Vec<Entry>>,
     events: Encoder,
-    /// The time of the first event in `events`.
+    samples: Vec<u8>,
+    /// The time of the first of those events and samples.
     events_since: Nanos,
     reserve: Option<File>,
     /// Why the file is not up to date.
@@ -61,6 +62,7 @@ impl Writer {
             compact_tables: 0,
             pending: Some(Vec::new()),
             events: Encoder::default(),
+            samples: Vec::new(),
             events_since: 0,
             reserve: reserve(&folder),
             failure: None,
@@ -92,29 +94,40 @@ impl Writer {
     }
 
     pub fn add_event(&mut self, event: &Event) {
+        self.add_timed(event.time, |writer| writer.events.push(event));
+    }
+
+    pub fn add_sample(&mut self, sample: &Sample) {
+        self.add_timed(sample.time, |writer| sample.encode(&mut writer.samples));
+    }
+
+    #[inline]
+    fn add_timed(&mut self, time: Nanos, add: impl FnOnce(&mut Self)) {
         if !self.tables().run.has_timeline || self.tables().state.timeline_cut.is_some() {
             return;
         }
-        if self.events.bytes.is_empty() {
-            self.events_since = event.time;
+        if self.events.bytes.is_empty() && self.samples.is_empty() {
+            self.events_since = time;
         }
-        self.events.push(event);
-        if self.events.bytes.len() >= CHUNK_BYTES.min((self.max_size / 16) as usize) {
+        add(self);
+        if self.events.bytes.len() + self.samples.len() >= CHUNK_BYTES.min((self.max_size / 16) as usize) {
             self.write_events();
         }
     }
 
     fn write_events(&mut self) {
-        let events = std::mem::take(&mut self.events).bytes;
-        if events.is_empty() {
-            return;
-        }
-        let chunk = chunk::pack(Kind::Timeline, &events);
-        // The totals go on, and need some room.
-        let fits = self.size + chunk.len() as u64 <= self.max_size - self.max_size / 5;
-        match fits.then(|| self.append(&chunk).ok()).flatten() {
-            Some(place) => self.recording.timeline.push(place),
-            None => self.state().timeline_cut = Some(self.events_since),
+        let contents = [
+            (Kind::Timeline, std::mem::take(&mut self.events).bytes),
+            (Kind::Samples, std::mem::take(&mut self.samples)),
+        ];
+        for (kind, content) in contents.into_iter().filter(|(_, content)| !content.is_empty()) {
+            let chunk = chunk::pack(kind, &content);
+            // The totals go on, and need some room.
+            let fits = self.size + chunk.len() as u64 <= self.max_size - self.max_size / 5;
+            match fits.then(|| self.append(&chunk).ok()).flatten() {
+                Some(place) => self.recording.timeline.push((kind, place)),
+                None => self.state().timeline_cut = Some(self.events_since),
+            }
         }
     }
 
@@ -159,9 +172,9 @@ impl Writer {
         let tables = [chunk::header(), pack(self.tables().entries())].concat();
         new.as_file().write_all_at(&tables, 0)?;
         let (mut size, mut timeline) = (tables.len() as u64, Vec::new());
-        for &place in &self.recording.timeline {
+        for &(kind, place) in &self.recording.timeline {
             new.as_file().write_all_at(&chunk::read(&self.recording.file, place)?, size)?;
-            timeline.push(Place { offset: size, ..place });
+            timeline.push((kind, Place { offset: size, ..place }));
             size += place.length as u64;
         }
         new.as_file().sync_data()?;

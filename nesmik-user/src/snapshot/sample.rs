@@ -12,7 +12,7 @@ use perf_event_open_sys::bindings::{
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 use crate::arch::{Registers, SAMPLED_REGISTERS};
-use crate::kernel::open_event;
+use crate::counters::Place;
 use crate::model::Tid;
 
 const PERIOD_NS: u64 = 100_000;
@@ -48,7 +48,7 @@ impl Sampler {
             ..Default::default()
         };
         attributes.__bindgen_anon_1.sample_period = PERIOD_NS;
-        let event = open_event(attributes, Some(tid))?;
+        let event = Place::Thread(tid).open(attributes)?;
         // SAFETY: a new mapping, at an address of the kernel's choice.
         let page = unsafe {
             mmap(null_mut(), mapped_bytes(), ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED, &event, 0)

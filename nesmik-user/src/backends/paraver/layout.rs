@@ -4,6 +4,7 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::ascii;
+use super::counters::Counters;
 use crate::analysis::Experiment;
 
 pub struct Layout {
@@ -15,6 +16,7 @@ pub struct Layout {
     pub communicators: Vec<u64>,
     /// The lines that define them.
     definitions: Vec<String>,
+    pub counters: Counters,
 }
 
 impl Layout {
@@ -26,8 +28,13 @@ impl Layout {
             let (task, first) = (experiment.threads[thread].member + 1, experiment.member_of(thread).threads.start);
             objects[thread] = format!("{cpu}:1:{task}:{}", thread - first + 1);
         }
-        let mut layout =
-            Self { objects, cpus, communicators: vec![0; experiment.communicators.len()], definitions: Vec::new() };
+        let mut layout = Self {
+            objects,
+            cpus,
+            communicators: vec![0; experiment.communicators.len()],
+            definitions: Vec::new(),
+            counters: Counters::of(experiment),
+        };
         let ranks = experiment.ranks().len();
         if ranks > 0 {
             layout.define(&(0..ranks).collect_vec());
@@ -70,20 +77,30 @@ impl Layout {
         let date = experiment.local_start()?.strftime("%d/%m/%Y at %H:%M").to_string();
         let threads = self.cpus.iter().counts_by(|&thread| experiment.member_of(thread).host);
         let nodes = (0..experiment.hosts.len()).map(|host| threads.get(&host).unwrap_or(&1)).join(",");
-        let tasks =
-            experiment.members.iter().map(|member| format!("{}:{}", member.threads.len(), member.host + 1)).join(",");
-        let (end, hosts, members) = (experiment.timeline_end(), experiment.hosts.len(), experiment.members.len());
+        let program = experiment.members.iter().map(|member| (member.threads.len(), member.host)).collect_vec();
+        let sockets =
+            self.counters.rows.chunk_by(|_, row| !row.is_socket).map(|rows| (rows.len(), rows[0].host)).collect_vec();
+        let application = |tasks: Vec<(usize, usize)>| {
+            format!(
+                "{}({})",
+                tasks.len(),
+                tasks.iter().map(|(threads, host)| format!("{threads}:{}", host + 1)).join(",")
+            )
+        };
+        let applications =
+            [program, sockets].into_iter().filter(|tasks| !tasks.is_empty()).map(application).collect_vec();
         Ok(format!(
-            "#Paraver ({date}):{end}_ns:{hosts}({nodes}):1:{members}({tasks}),{}\n{}",
+            "#Paraver ({date}):{}_ns:{}({nodes}):{}:{},{}\n{}",
+            experiment.timeline_end(),
+            experiment.hosts.len(),
+            applications.len(),
+            applications.join(":"),
             self.definitions.len(),
             self.definitions.concat()
         ))
     }
 
     pub fn row(&self, experiment: &Experiment) -> String {
-        let level = |name: &str, rows: Vec<String>| {
-            format!("LEVEL {name} SIZE {}\n{}\n", rows.len(), rows.iter().map(|it| ascii(it)).join("\n"))
-        };
         let (host, width) =
             (|thread| experiment.host_name(experiment.member_of(thread)), self.cpus.len().to_string().len());
         let by_host = self.cpus.iter().chunk_by(|&&thread| experiment.member_of(thread).host);
@@ -95,15 +112,21 @@ impl Layout {
         let mut levels = vec![
             level("CPU", cpus.collect()),
             level("NODE", experiment.hosts.iter().map(|host| host.run.host.clone()).collect()),
-            level("THREAD", threads.collect()),
+            level("THREAD", threads.chain(self.counters.rows.iter().map(|row| row.name.clone())).collect()),
         ];
         // Elsewhere a task's number tells its rank.
-        if !experiment.members.iter().zip(0..).all(|(member, index)| member.rank() == Some(index)) {
-            levels.push(level(
-                "TASK",
-                experiment.members.iter().map(|member| experiment.describe(member.threads.start)).collect(),
-            ));
+        if !self.counters.rows.is_empty()
+            || !experiment.members.iter().zip(0..).all(|(member, index)| member.rank() == Some(index))
+        {
+            let members = experiment.members.iter().map(|member| experiment.describe(member.threads.start));
+            let sockets = self.counters.rows.iter().filter(|row| row.is_socket).map(|row| row.name.clone());
+            levels.push(level("TASK", members.chain(sockets).collect()));
         }
         levels.join("\n")
     }
+}
+
+/// A part of a `.row`.
+pub fn level(name: &str, rows: Vec<String>) -> String {
+    format!("LEVEL {name} SIZE {}\n{}\n", rows.len(), rows.iter().map(|it| ascii(it)).join("\n"))
 }

@@ -1,8 +1,10 @@
 //! `Extrae::TypeStack`: a Paraver trace with Extrae's states, types and values.
 
 mod calls;
+mod counters;
 mod labels;
 mod layout;
+mod mess;
 mod records;
 mod spool;
 mod views;
@@ -17,6 +19,8 @@ use layout::Layout;
 
 use super::Output;
 use crate::analysis::Experiment;
+
+pub use mess::{Options as MessOptions, transform as add_memory_metrics};
 
 pub fn write(experiment: &Experiment, output: &Output) -> Result<()> {
     let (layout, mut labels) = (Layout::of(experiment), Labels::of(experiment, output.labels));
@@ -35,10 +39,12 @@ pub fn write(experiment: &Experiment, output: &Output) -> Result<()> {
         output.file("trace.prv", |file| records(file))?;
     }
     output.remove(if output.settings.gzip { "trace.prv" } else { "trace.prv.gz" });
-    output.text("trace.pcf", &labels.pcf())?;
+    output.text("trace.pcf", &(labels.pcf() + &layout.counters.pcf()))?;
     output.text("trace.row", &layout.row(experiment))?;
     if output.settings.paraver_views != Some(false) {
-        views::all(&labels).try_for_each(|(name, view)| output.text(&name, &view))?;
+        views::all(&labels)
+            .chain(views::of_sockets(&layout.counters))
+            .try_for_each(|(name, view)| output.text(&name, &view))?;
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
+use super::counters::Samples;
 use super::labels::*;
 use super::layout::Layout;
 use super::spool::{Hole, Spool};
@@ -24,6 +25,8 @@ struct Lane {
     state: Option<(u8, Nanos, Hole)>,
     /// Failed probes and failed tests since the last call that is shown.
     misses: [u64; 2],
+    /// By counter, what was read since the last record.
+    counts: Vec<Option<u64>>,
 }
 
 struct Writer<'a> {
@@ -47,7 +50,9 @@ pub fn write<'a>(
     spool: Spool<'a>,
 ) -> Result<()> {
     let (used, time, thread, pairs, messages) = Default::default();
-    let lanes = vec![Lane::default(); experiment.threads.len()];
+    let lanes =
+        vec![Lane { counts: vec![None; experiment.counters.len()], ..Lane::default() }; experiment.threads.len()];
+    let mut samples = Samples::new(experiment, &layout.counters);
     let mut writer =
         Writer { experiment, layout, looks: &labels.looks, spool, lanes, used, time, thread, pairs, messages };
     for (thread, object) in
@@ -64,12 +69,18 @@ pub fn write<'a>(
         if (event.time, event.thread) != (writer.time, writer.thread) {
             writer.flush();
             writer.spool.make_room()?;
+            while samples.write_next(event.time, writer.spool.text())? {
+                writer.spool.make_room()?;
+            }
             (writer.time, writer.thread) = (event.time, event.thread);
         }
         writer.add(event);
         Ok(())
     })?;
     writer.flush();
+    while samples.write_next(Nanos::MAX, writer.spool.text())? {
+        writer.spool.make_room()?;
+    }
     labels.used.extend(writer.used);
     Ok(writer.spool.finish()?)
 }
@@ -87,7 +98,7 @@ fn start(text: &mut Vec<u8>, kind: u8, object: &str, fields: &[u64]) {
     numbers(text, fields);
 }
 
-fn record(text: &mut Vec<u8>, kind: u8, object: &str, fields: &[u64]) {
+pub fn record(text: &mut Vec<u8>, kind: u8, object: &str, fields: &[u64]) {
     start(text, kind, object, fields);
     text.push(b'\n');
 }
@@ -131,6 +142,12 @@ impl Writer<'_> {
             Step::Join => {
                 lane.stack.pop();
                 self.pairs.push((PARALLEL, 0));
+            }
+            Step::Count(counter, level) if self.experiment.counters[counter].is_level() => {
+                lane.counts[counter] = Some(level)
+            }
+            Step::Count(counter, count) => {
+                lane.counts[counter] = Some(lane.counts[counter].unwrap_or(0).saturating_add(count))
             }
             Step::Send(message) => self.messages.push(message),
             Step::CollectiveBegin(part) => self.collective(part),
@@ -219,6 +236,9 @@ impl Writer<'_> {
             for (kind, value) in self.pairs.drain(..) {
                 self.used.insert(kind);
                 numbers(text, &[kind.into(), value]);
+            }
+            for (&kind, count) in self.layout.counters.types.iter().zip(&mut lane.counts) {
+                count.take().into_iter().for_each(|count| numbers(text, &[kind.into(), count]));
             }
             text.push(b'\n');
         }

@@ -18,18 +18,27 @@ enum Metric {
     Shortest,
     Longest,
     Bytes(Volume, &'static str),
+    Counter(usize),
 }
 
 impl Metric {
     /// Its names, type of data, unit and description.
-    fn describe(self) -> [&'static str; 5] {
+    fn describe<'a>(self, experiment: &'a Experiment) -> [&'a str; 5] {
         match self {
             Self::Visits => ["Visits", "visits", "UINT64", "occ", "Number of visits"],
             Self::Time => ["Time", "time", "DOUBLE", "sec", "Total CPU allocation time"],
             Self::Shortest => ["Minimum Inclusive Time", "min_time", "MINDOUBLE", "sec", "The shortest visit"],
             Self::Longest => ["Maximum Inclusive Time", "max_time", "MAXDOUBLE", "sec", "The longest visit"],
             Self::Bytes(_, name) => [name, name, "UINT64", "bytes", ""],
+            Self::Counter(index) => {
+                let counter = &experiment.counters[index];
+                [&counter.name, &counter.name, "UINT64", counter.unit.symbol(), &counter.description]
+            }
         }
+    }
+
+    fn is_inclusive(self) -> bool {
+        matches!(self, Self::Time | Self::Counter(_))
     }
 }
 
@@ -47,6 +56,21 @@ fn inclusive_times(thread: &Thread) -> Vec<Nanos> {
     times
 }
 
+/// The same for a counter. A worker's part of its master's path has counts only below it.
+fn inclusive_counts(thread: &Thread, counter: usize) -> Vec<u64> {
+    let (root, own) = (thread.tree.len(), |counts: &[u64]| counts.get(counter).copied().unwrap_or(0));
+    let mut counts = vec![0; root + 1];
+    for (index, node) in thread.tree.iter().enumerate().rev() {
+        let parent = node.parent.map_or(root, |parent| parent as usize);
+        counts[index] = own(&node.counts).max(counts[index]);
+        counts[parent] = counts[parent].saturating_add(counts[index]);
+    }
+    if !thread.summary.is_worker {
+        counts[root] = counts[root].max(own(&thread.summary.counts));
+    }
+    counts
+}
+
 /// Cube's order for inclusive values: the root, and then for each node all its children before any of theirs. The
 /// root is 0, and a path is its index plus 1.
 fn inclusive_order(tree: &CallTree) -> Vec<usize> {
@@ -58,8 +82,14 @@ fn inclusive_order(tree: &CallTree) -> Vec<usize> {
 pub fn write(experiment: &Experiment, output: &Output) -> Result<()> {
     let tree = experiment.call_tree();
     let volumes = Volume::ALL.map(|(volume, name)| Metric::Bytes(volume, name));
-    let metrics =
-        [Metric::Visits, Metric::Time, Metric::Shortest, Metric::Longest].into_iter().chain(volumes).collect_vec();
+    let metrics = [Metric::Visits, Metric::Time, Metric::Shortest, Metric::Longest]
+        .into_iter()
+        .chain(volumes)
+        .chain((0..experiment.counters.len()).map(Metric::Counter))
+        .collect_vec();
+    let counts = (0..experiment.counters.len())
+        .map(|counter| experiment.threads.iter().map(|it| inclusive_counts(it, counter)).collect_vec())
+        .collect_vec();
     let times: Vec<Vec<Nanos>> = experiment.threads.iter().map(inclusive_times).collect();
     let seconds = |time: Nanos| (time as f64 / 1e9).to_bits();
     let value = |metric, thread: usize, node: Option<u32>| {
@@ -69,6 +99,7 @@ pub fn write(experiment: &Experiment, output: &Output) -> Result<()> {
             node.map(|it| &own.tree[it as usize]).map_or((1, Some((time, time))), |it| (it.calls, it.extremes));
         match metric {
             Metric::Visits => calls,
+            Metric::Counter(counter) => counts[counter][thread][node.map_or(own.tree.len(), |it| it as usize)],
             Metric::Time => seconds(time),
             Metric::Shortest => seconds(extremes.map_or(0, |(least, _)| least)),
             Metric::Longest => seconds(extremes.map_or(0, |(_, most)| most)),
@@ -87,7 +118,7 @@ pub fn write(experiment: &Experiment, output: &Output) -> Result<()> {
             archive.append_data(&mut header, name, content)
         };
         for (id, &metric) in metrics.iter().enumerate() {
-            let order = if metric == Metric::Time { inclusive_order(&tree) } else { (0..=tree.0.len()).collect() };
+            let order = if metric.is_inclusive() { inclusive_order(&tree) } else { (0..=tree.0.len()).collect() };
             let (mut data, mut positions) = (BufWriter::new(output.scratch()?), Vec::new());
             data.write_all(b"CUBEX.DATA")?;
             for (position, path) in order.into_iter().enumerate() {
@@ -139,7 +170,7 @@ fn anchor(experiment: &Experiment, tree: &CallTree, metrics: &[Metric]) -> Resul
     )?;
     for (id, &metric) in metrics.iter().enumerate() {
         let ([shown, name, data, unit, description], kind) =
-            (metric.describe(), if metric == Metric::Time { "INCLUSIVE" } else { "EXCLUSIVE" });
+            (metric.describe(experiment), if metric.is_inclusive() { "INCLUSIVE" } else { "EXCLUSIVE" });
         let content = elements(
             ["disp_name", "uniq_name", "dtype", "uom", "url", "descr"],
             [shown, name, data, unit, "", description],

@@ -22,7 +22,7 @@ const PROPERTIES: [&str; 4] = [
 ];
 
 #[derive(Clone, Copy)]
-enum Kind {
+pub enum Kind {
     ClockProperties = 5,
     Paradigm,
     String = 10,
@@ -31,7 +31,10 @@ enum Kind {
     Location,
     Region,
     Group = 18,
-    Communicator = 22,
+    MetricMember,
+    MetricClass,
+    MetricInstance,
+    Communicator,
     SystemTreeNodeDomain = 27,
     Intercommunicator = 43,
 }
@@ -39,9 +42,12 @@ enum Kind {
 /// The types of groups.
 const LOCATIONS: u8 = 4;
 const MEMBERS: u8 = 5;
+/// The types of locations.
+const THREAD: u8 = 1;
+const METRICS: u8 = 3;
 
 #[derive(Default)]
-struct Definitions {
+pub struct Definitions {
     bytes: Vec<u8>,
     count: u64,
     strings: HashMap<String, u64>,
@@ -49,7 +55,7 @@ struct Definitions {
 }
 
 impl Definitions {
-    fn add(&mut self, kind: Kind, fields: &mut Fields) {
+    pub fn add(&mut self, kind: Kind, fields: &mut Fields) {
         let used = self.bytes.len() % DEFINITION_CHUNK_BYTES;
         if used == 0 || used + fields.size() + END_OF_FILE.len() >= DEFINITION_CHUNK_BYTES {
             self.bytes.resize(self.bytes.len().next_multiple_of(DEFINITION_CHUNK_BYTES), 0);
@@ -59,7 +65,7 @@ impl Definitions {
         self.count += 1;
     }
 
-    fn string(&mut self, text: &str) -> u64 {
+    pub fn string(&mut self, text: &str) -> u64 {
         self.strings.get(text).copied().unwrap_or_else(|| {
             let id = self.strings.len() as u64;
             self.strings.insert(text.into(), id);
@@ -89,31 +95,44 @@ impl Definitions {
         self.groups - 1
     }
 
+    pub fn tree_node(&mut self, id: u64, name: &str, class: &str, parent: u64, domain: u8) {
+        let [name, class] = [name, class].map(|text| self.string(text));
+        self.add(Kind::SystemTreeNode, Fields::default().numbers([id, name, class, parent]));
+        self.add(Kind::SystemTreeNodeDomain, Fields::default().number(id).byte(domain));
+    }
+
+    fn process(&mut self, id: usize, name: &str, host: usize) {
+        let name = self.string(name);
+        self.add(
+            Kind::LocationGroup,
+            Fields::default().numbers([id as u64, name]).byte(1).numbers([host as u64 + 1, UNDEFINED]),
+        );
+    }
+
+    fn location(&mut self, id: usize, name: &str, kind: u8, events: u64, process: usize) {
+        let name = self.string(name);
+        self.add(
+            Kind::Location,
+            Fields::default().numbers([id as u64, name]).byte(kind).numbers([events, process as u64]),
+        );
+    }
+
     fn system(&mut self, experiment: &Experiment, summary: &Summary) {
-        let hosts = experiment.hosts.iter().map(|host| (&*host.run.host, "node", 0, 1));
-        for (id, (name, class, parent, domain)) in
-            (0..).zip([("Linux", "machine", UNDEFINED, 0)].into_iter().chain(hosts))
-        {
-            let [name, class] = [name, class].map(|text| self.string(text));
-            self.add(Kind::SystemTreeNode, Fields::default().numbers([id, name, class, parent]));
-            self.add(Kind::SystemTreeNodeDomain, Fields::default().number(id).byte(domain));
-        }
+        self.tree_node(0, "Linux", "machine", UNDEFINED, 0);
+        (1..).zip(&experiment.hosts).for_each(|(id, host)| self.tree_node(id, &host.run.host, "node", 0, 1));
         for (id, member) in experiment.members.iter().enumerate() {
-            let name = self.string(&super::process_name(experiment, id));
-            self.add(
-                Kind::LocationGroup,
-                Fields::default().numbers([id as u64, name]).byte(1).numbers([member.host as u64 + 1, UNDEFINED]),
-            );
+            self.process(id, &super::process_name(experiment, id), member.host);
         }
         for (id, thread) in experiment.threads.iter().enumerate() {
-            let name = self.string(&super::thread_name(experiment, id));
-            self.add(
-                Kind::Location,
-                Fields::default()
-                    .numbers([id as u64, name])
-                    .byte(1)
-                    .numbers([summary.events[id], thread.member as u64]),
-            );
+            self.location(id, &super::thread_name(experiment, id), THREAD, summary.events[id], thread.member);
+        }
+        // As in Score-P, a host's metrics are recorded within its first process.
+        let mut free = experiment.members.len()..;
+        for recorder in &summary.recorders {
+            let name = format!("Sockets of {}", experiment.hosts[recorder.host].run.host);
+            let first = experiment.members.iter().position(|member| member.host == recorder.host);
+            let process = first.or_else(|| free.next().inspect(|&id| self.process(id, &name, recorder.host)));
+            self.location(recorder.location, &name, METRICS, recorder.events, process.unwrap_or_default());
         }
     }
 
@@ -205,6 +224,7 @@ pub fn write(experiment: &Experiment, summary: &Summary, output: &Output) -> Res
     }
     definitions.system(experiment, summary);
     definitions.regions(experiment);
+    definitions.metrics(experiment, &summary.recorders);
     definitions.communicators(experiment, summary);
     output.file("traces.def", |file| Ok(file.write_all(&[&definitions.bytes[..], &END_OF_FILE].concat())?))?;
 
@@ -216,7 +236,7 @@ pub fn write(experiment: &Experiment, summary: &Summary, output: &Output) -> Res
         &words([EVENT_CHUNK_BYTES as u64, DEFINITION_CHUNK_BYTES as u64]),
         // Plain files, not compressed.
         &[1, 1],
-        &words([experiment.threads.len() as u64, definitions.count]),
+        &words([(experiment.threads.len() + summary.recorders.len()) as u64, definitions.count]),
         format!("\0nesmik-trace {}\0{caveat}\0", env!("CARGO_PKG_VERSION")).as_bytes(),
         &(PROPERTIES.len() as u32).to_le_bytes(),
         PROPERTIES.map(|name| format!("{name}\0true\0")).concat().as_bytes(),

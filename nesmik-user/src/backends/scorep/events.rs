@@ -9,6 +9,7 @@ use anyhow::Result;
 
 use super::OPENMP;
 use super::encoding::{CHUNK_HEADER_BYTES, END_OF_FILE, EVENT_CHUNK_BYTES, Fields, UNDEFINED, chunk_header};
+use super::metrics::{INTEGER, Recorder, write_samples};
 use crate::analysis::{Event, Experiment, Message, Part, Step, Team};
 use crate::control::Level;
 use crate::model::{Nanos, Region};
@@ -35,6 +36,7 @@ enum Kind {
     Irecv,
     CollectiveBegin = 22,
     CollectiveEnd,
+    Metric = 31,
     Fork = 53,
     Join,
     TeamBegin,
@@ -52,6 +54,7 @@ pub struct Summary {
     pub events: Vec<u64>,
     /// The threads of each kind of team, and its number. Their communicators follow MPI's.
     pub teams: HashMap<Vec<usize>, usize>,
+    pub recorders: Vec<Recorder>,
 }
 
 type Bracket = (&'static str, fn(&Region) -> bool);
@@ -67,7 +70,7 @@ pub fn added_regions(experiment: &Experiment) -> impl Iterator<Item = &'static s
 }
 
 #[derive(Default)]
-struct Location {
+pub struct Location {
     path: PathBuf,
     buffer: Vec<u8>,
     /// Where in the file the buffer belongs.
@@ -77,9 +80,27 @@ struct Location {
     first: u64,
     time: Option<Nanos>,
     is_on: bool,
+    /// By counter: the running totals, or the levels.
+    counts: Vec<u64>,
 }
 
 impl Location {
+    pub fn new(folder: &Path, id: usize) -> Self {
+        Self { path: folder.join(format!("{id}.evt")), is_on: true, ..Self::default() }
+    }
+
+    pub fn add_metric(&mut self, time: Nanos, fields: &mut Fields) -> Result<()> {
+        self.add(time, Kind::Metric, fields)
+    }
+
+    /// Returns the number of its events.
+    pub fn finish(&mut self) -> Result<u64> {
+        self.end_chunk(&END_OF_FILE)?;
+        self.buffer = Vec::new();
+        std::fs::write(self.path.with_extension("def"), [&chunk_header(1, 0)[..], &END_OF_FILE].concat())?;
+        Ok(self.events)
+    }
+
     fn add(&mut self, time: Nanos, kind: Kind, fields: &mut Fields) -> Result<()> {
         let used = (self.written + self.buffer.len()) % EVENT_CHUNK_BYTES;
         if used + TIMESTAMP_BYTES + fields.size() + END_OF_FILE.len() >= EVENT_CHUNK_BYTES {
@@ -99,7 +120,7 @@ impl Location {
         Ok(())
     }
 
-    fn begin_chunk(&mut self) {
+    pub fn begin_chunk(&mut self) {
         (self.first, self.time) = (self.events + 1, None);
         self.buffer.extend([0; CHUNK_HEADER_BYTES]);
     }
@@ -129,11 +150,8 @@ struct Writer<'a> {
 }
 
 pub fn write(experiment: &Experiment, folder: &Path) -> Result<Summary> {
-    let locations = (0..experiment.threads.len()).map(|id| Location {
-        path: folder.join(format!("{id}.evt")),
-        is_on: true,
-        ..Location::default()
-    });
+    let locations = (0..experiment.threads.len())
+        .map(|id| Location { counts: vec![0; experiment.counters.len()], ..Location::new(folder, id) });
     let ranks = experiment
         .communicators
         .iter()
@@ -145,25 +163,36 @@ pub fn write(experiment: &Experiment, folder: &Path) -> Result<Summary> {
         teams: HashMap::new(),
         ranks: ranks.collect(),
     };
-    let limit = BUFFER_BYTES.min(BUFFERS_BYTES / experiment.threads.len());
+    let limit = BUFFER_BYTES.min(BUFFERS_BYTES / experiment.threads.len().max(1));
     experiment.replay(|event| {
         writer.add(event)?;
         let location = &mut writer.locations[event.thread];
         if event.step == Step::End {
-            location.end_chunk(&END_OF_FILE)?;
-            location.buffer = Vec::new();
-            std::fs::write(location.path.with_extension("def"), [&chunk_header(1, 0)[..], &END_OF_FILE].concat())?;
+            location.finish()?;
         } else if location.buffer.len() >= limit {
             location.flush()?;
         }
         Ok(())
     })?;
-    Ok(Summary { events: writer.locations.iter().map(|location| location.events).collect(), teams: writer.teams })
+    Ok(Summary {
+        events: writer.locations.iter().map(|location| location.events).collect(),
+        teams: writer.teams,
+        recorders: write_samples(experiment, folder)?,
+    })
 }
 
 impl Writer<'_> {
     fn put(&mut self, event: &Event, kind: Kind, numbers: &[u64]) -> Result<()> {
-        self.locations[event.thread].add(event.time, kind, self.fields.numbers(numbers.iter().copied()))
+        let location = &mut self.locations[event.thread];
+        if matches!(kind, Kind::Enter | Kind::Leave) && !location.counts.is_empty() {
+            let types = location
+                .counts
+                .iter()
+                .fold(self.fields.number(0).byte(location.counts.len() as u8), |fields, _| fields.byte(INTEGER));
+            types.numbers(location.counts.iter().copied());
+            location.add_metric(event.time, &mut self.fields)?;
+        }
+        location.add(event.time, kind, self.fields.numbers(numbers.iter().copied()))
     }
 
     fn add(&mut self, event: &Event) -> Result<()> {
@@ -214,6 +243,11 @@ impl Writer<'_> {
             }
             Step::CollectiveBegin(_) => self.put(event, Kind::CollectiveBegin, &[]),
             Step::CollectiveEnd(part) => self.collective(event, part),
+            &Step::Count(counter, count) => {
+                let total = &mut self.locations[event.thread].counts[counter];
+                *total = if self.experiment.counters[counter].is_level() { count } else { total.saturating_add(count) };
+                Ok(())
+            }
             Step::End | Step::Moved(..) => Ok(()),
         }
     }

@@ -4,6 +4,7 @@ mod cube;
 mod definitions;
 mod encoding;
 mod events;
+mod metrics;
 
 use anyhow::Result;
 
@@ -19,7 +20,9 @@ pub fn write(experiment: &Experiment, output: &Output) -> Result<()> {
         settings.scorep_directory.as_ref().map_or_else(|| output.folder.clone(), |folder| folder.join(&output.part));
     let output = &Output { folder, ..output.clone() };
     let (wants_trace, profiling) = (settings.scorep_tracing != Some(false), settings.scorep_profiling != Some(false));
-    let tracing = wants_trace && experiment.has_timeline() && !experiment.threads.is_empty();
+    let tracing = wants_trace
+        && experiment.has_timeline()
+        && (!experiment.threads.is_empty() || experiment.tracks().iter().any(|it| !it.is_empty()));
     if wants_trace && !experiment.has_timeline() {
         warn("SCOREP lacks a timeline, and so writes no trace; record at `--level trace` for one");
     }

@@ -10,7 +10,8 @@ pub type Fields = Vec<(&'static str, Value)>;
 
 type Summed = (&'static str, fn(&Share) -> u64);
 
-const COUNTERS: &[Summed] = &[("cycles", |_| 0), ("instructions", |_| 0), ("numMeasurements", |it| it.visits)];
+const COUNTERS: &[Summed] =
+    &[("cycles", |it| it.cycles), ("instructions", |it| it.instructions), ("numMeasurements", |it| it.visits)];
 const CALLS: &[Summed] = &[
     ("numMpiCalls", |it| it.mpi_calls),
     ("numOmpParallels", |it| it.parallels),

@@ -37,5 +37,14 @@ pub fn summary(name: &str, Row { pop, is_exact }: &Row) -> String {
         ];
         lines.extend(rows.map(ratio));
     }
+    if let (cycles @ 1.., instructions @ 1..) = (pop.sum(|share| share.cycles), pop.sum(|share| share.instructions)) {
+        let gigahertz = cycles as f64 / pop.sum(|share| share.useful).max(1) as f64;
+        lines.extend([
+            "### Computational metrics:".into(),
+            ratio((" - Average useful IPC:", instructions as f64 / cycles as f64)),
+            line(" - Average useful frequency:", format!("{gigahertz:.2} GHz")),
+            line(" - Number of instructions:", format!("{:.2E}", instructions as f64)),
+        ]);
+    }
     lines.join("\n")
 }

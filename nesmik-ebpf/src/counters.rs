@@ -1,0 +1,130 @@
+//! Reads a thread's counters. Without any, the verifier drops all of this.
+
+use core::mem::offset_of;
+
+use aya_ebpf::bindings::bpf_perf_event_value;
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
+use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_perf_event_read_value};
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
+use nesmik_common::counters::{MAX_EVENTS, MAX_FIELDS, MAX_VALUES, Meter, Values};
+use nesmik_common::record::{Kind, Record};
+use nesmik_common::state::Config;
+
+use crate::maps::{BLANK_METER, EVENTS, METERS, config, config_at, entry};
+use crate::memory::kernel;
+use crate::rings::{record, write_bytes};
+use crate::task::Task;
+
+#[inline(always)]
+pub fn are_wanted() -> bool {
+    config!(counters.values) != 0
+}
+
+/// `key` is the thread's id in the initial namespace.
+#[inline(always)]
+pub fn meter(key: u32) -> Option<&'static mut Meter> {
+    entry(&METERS, &key).or_else(|| {
+        METERS.insert(key, BLANK_METER.get(0)?, 0).ok()?;
+        entry(&METERS, &key)
+    })
+}
+
+#[inline(always)]
+fn events() -> core::ops::Range<usize> {
+    0..(config!(counters.events) as usize).min(MAX_EVENTS)
+}
+
+/// What this CPU has counted. A failure is noted without a branch, which the verifier would follow for each event.
+#[inline(always)]
+fn read_event(index: usize, has_failed: &mut u64) -> u64 {
+    let mut value = bpf_perf_event_value { counter: 0, enabled: 0, running: 0 };
+    // SAFETY: the map is an array of perf events, and the size is that of `value`.
+    let error = unsafe {
+        let place = index as u32 * config!(counters.cpus) + bpf_get_smp_processor_id();
+        bpf_perf_event_read_value(
+            (&raw const EVENTS).cast_mut().cast(),
+            place.into(),
+            &raw mut value,
+            size_of_val(&value) as u32,
+        )
+    };
+    *has_failed |= error as u64;
+    value.counter
+}
+
+#[inline(always)]
+fn arrive(meter: &mut Meter) {
+    for index in events() {
+        meter.arrival[index] = read_event(index, &mut meter.has_failed);
+    }
+    meter.turns += 1;
+}
+
+#[raw_tracepoint]
+fn on_switch(context: RawTracePointContext) -> u32 {
+    if let Some(meter) = entry(&METERS, &(bpf_get_current_pid_tgid() as u32)).filter(|meter| meter.turns != 0) {
+        for index in events() {
+            meter.totals[index] += read_event(index, &mut meter.has_failed).wrapping_sub(meter.arrival[index]);
+        }
+    }
+    if let Some(meter) = entry(&METERS, &Task(context.arg(2)).kernel_tid()) {
+        arrive(meter);
+    }
+    0
+}
+
+/// Fills in what follows the events.
+#[inline(always)]
+pub fn read_usage(task: Task, values: &mut Values) {
+    let mut next = events().end;
+    for index in 0..MAX_FIELDS {
+        let offset = config_at(offset_of!(Config, counters.fields) + 4 * index);
+        if offset == 0 {
+            break;
+        }
+        values[next % MAX_VALUES] = kernel(task.0, offset);
+        next += 1;
+    }
+    if config!(counters.peak.task_mm) != 0 {
+        let memory: u64 = kernel(task.0, config!(counters.peak.task_mm));
+        let pages =
+            |kind: usize| kernel::<i64>(memory, config_at(offset_of!(Config, counters.peak.mm_resident) + 4 * kind));
+        let earlier: i64 = kernel(kernel(task.0, config!(offsets.task_signal)), config!(counters.peak.signal_maxrss));
+        let peak = earlier.max(kernel(memory, config!(counters.peak.mm_hiwater_rss)));
+        values[next % MAX_VALUES] = peak.max(pages(0) + pages(1) + pages(2)) as u64;
+    }
+}
+
+/// Writes the running thread's reading, ahead of its record with the same time.
+#[inline(always)]
+pub fn write(pid: u32, tid: u32, time: u64) {
+    if are_wanted() {
+        write_reading(pid, tid, time);
+    }
+}
+
+#[inline(never)]
+fn write_reading(pid: u32, tid: u32, time: u64) -> bool {
+    let Some(meter) = meter(bpf_get_current_pid_tgid() as u32) else { return false };
+    if meter.turns == 0 {
+        arrive(meter);
+    }
+    let turns = core::hint::black_box(&mut *meter).turns;
+    for index in events() {
+        meter.values[index] =
+            meter.totals[index] + read_event(index, &mut meter.has_failed).wrapping_sub(meter.arrival[index]);
+    }
+    // A thread that was preempted just now has mixed two turns. Its next reading makes up for this one.
+    if core::hint::black_box(&mut *meter).turns != turns {
+        return false;
+    }
+    read_usage(Task::current(), &mut meter.values);
+    let bytes = 8 * (config!(counters.values) as usize).min(MAX_VALUES);
+    let flags = u8::from(meter.has_failed != 0) * Record::UNREAD;
+    meter.record = Record { length: bytes as u16, flags, ..record(Kind::Reading, time, pid, tid) };
+    let start = (&raw const *meter).cast::<u8>().wrapping_add(offset_of!(Meter, record));
+    // SAFETY: the values follow the record.
+    write_bytes(tid, unsafe { core::slice::from_raw_parts(start, size_of::<Record>() + bytes) });
+    true
+}
