@@ -20,8 +20,6 @@ pub struct Layout {
     /// How many values in all.
     pub values: u32,
     pub events: u32,
-    /// An event's place in its map is its number times this, plus the CPU's.
-    pub cpus: u32,
     /// Offsets in `task_struct`, up to the first 0.
     pub fields: [u32; MAX_FIELDS],
     /// All 0 unless the peak is wanted.

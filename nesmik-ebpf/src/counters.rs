@@ -2,16 +2,17 @@
 
 use core::mem::offset_of;
 
-use aya_ebpf::bindings::bpf_perf_event_value;
+use aya_ebpf::bindings::{BPF_F_CURRENT_CPU, bpf_perf_event_value};
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
-use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_perf_event_read_value};
-use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::helpers::generated::bpf_perf_event_read_value;
+use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::maps::PerfEventArray;
 use aya_ebpf::programs::RawTracePointContext;
-use nesmik_common::counters::{MAX_EVENTS, MAX_FIELDS, MAX_VALUES, Meter, Values};
+use nesmik_common::counters::{MAX_FIELDS, MAX_VALUES, Meter, Values};
 use nesmik_common::record::{Kind, Record};
 use nesmik_common::state::Config;
 
-use crate::maps::{BLANK_METER, EVENTS, METERS, config, config_at, entry};
+use crate::maps::{BLANK_METER, METERS, config, config_at, entry};
 use crate::memory::kernel;
 use crate::rings::{record, write_bytes};
 use crate::task::Task;
@@ -30,43 +31,43 @@ pub fn meter(key: u32) -> Option<&'static mut Meter> {
     })
 }
 
-#[inline(always)]
-fn events() -> core::ops::Range<usize> {
-    0..(config!(counters.events) as usize).min(MAX_EVENTS)
-}
+macro_rules! events {
+    ($($index:literal $name:ident)*) => {
+        $(#[map] static $name: PerfEventArray<u32> = PerfEventArray::new(0);)*
 
-/// What this CPU has counted. A failure is noted without a branch, which the verifier would follow for each event.
-#[inline(always)]
-fn read_event(index: usize, has_failed: &mut u64) -> u64 {
-    let mut value = bpf_perf_event_value { counter: 0, enabled: 0, running: 0 };
-    // SAFETY: the map is an array of perf events, and the size is that of `value`.
-    let error = unsafe {
-        let place = index as u32 * config!(counters.cpus) + bpf_get_smp_processor_id();
-        bpf_perf_event_read_value(
-            (&raw const EVENTS).cast_mut().cast(),
-            place.into(),
-            &raw mut value,
-            size_of_val(&value) as u32,
-        )
+        /// Passes on what this CPU has counted of each event.
+        #[inline(always)]
+        fn for_events(meter: &mut Meter, take: impl Fn(&mut Meter, usize, u64)) {
+            $(if $index >= config!(counters.events) { return; }
+            let count = read_event(&$name, &mut meter.has_failed);
+            take(meter, $index, count);)*
+        }
     };
+}
+events!(0 EVENT0 1 EVENT1 2 EVENT2 3 EVENT3 4 EVENT4 5 EVENT5 6 EVENT6 7 EVENT7 8 EVENT8 9 EVENT9 10 EVENT10 11 EVENT11);
+
+/// A failure is noted without a branch, which the verifier would follow for each event.
+#[inline(always)]
+fn read_event(events: &PerfEventArray<u32>, has_failed: &mut u64) -> u64 {
+    let mut value = bpf_perf_event_value { counter: 0, enabled: 0, running: 0 };
+    let map = core::ptr::from_ref(events).cast_mut().cast();
+    // SAFETY: the map is an array of perf events, and the size is that of `value`.
+    let error =
+        unsafe { bpf_perf_event_read_value(map, BPF_F_CURRENT_CPU as u64, &raw mut value, size_of_val(&value) as u32) };
     *has_failed |= error as u64;
     value.counter
 }
 
 #[inline(always)]
 fn arrive(meter: &mut Meter) {
-    for index in events() {
-        meter.arrival[index] = read_event(index, &mut meter.has_failed);
-    }
+    for_events(meter, |meter, index, count| meter.arrival[index] = count);
     meter.turns += 1;
 }
 
 #[raw_tracepoint]
 fn on_switch(context: RawTracePointContext) -> u32 {
     if let Some(meter) = entry(&METERS, &(bpf_get_current_pid_tgid() as u32)).filter(|meter| meter.turns != 0) {
-        for index in events() {
-            meter.totals[index] += read_event(index, &mut meter.has_failed).wrapping_sub(meter.arrival[index]);
-        }
+        for_events(meter, |meter, index, count| meter.totals[index] += count.wrapping_sub(meter.arrival[index]));
     }
     if let Some(meter) = entry(&METERS, &Task(context.arg(2)).kernel_tid()) {
         arrive(meter);
@@ -77,7 +78,7 @@ fn on_switch(context: RawTracePointContext) -> u32 {
 /// Fills in what follows the events.
 #[inline(always)]
 pub fn read_usage(task: Task, values: &mut Values) {
-    let mut next = events().end;
+    let mut next = config!(counters.events) as usize;
     for index in 0..MAX_FIELDS {
         let offset = config_at(offset_of!(Config, counters.fields) + 4 * index);
         if offset == 0 {
@@ -111,10 +112,7 @@ fn write_reading(pid: u32, tid: u32, time: u64) -> bool {
         arrive(meter);
     }
     let turns = core::hint::black_box(&mut *meter).turns;
-    for index in events() {
-        meter.values[index] =
-            meter.totals[index] + read_event(index, &mut meter.has_failed).wrapping_sub(meter.arrival[index]);
-    }
+    for_events(meter, |it, index, count| it.values[index] = it.totals[index] + count.wrapping_sub(it.arrival[index]));
     // A thread that was preempted just now has mixed two turns. Its next reading makes up for this one.
     if core::hint::black_box(&mut *meter).turns != turns {
         return false;

@@ -2,7 +2,7 @@
 
 use aya_ebpf::Global;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, PerCpuArray, PerfEventArray, RingBuf};
+use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
 use nesmik_common::capture::{Known, Scratch};
 use nesmik_common::counters::Meter;
 use nesmik_common::site::Site;
@@ -72,11 +72,9 @@ pub static LOST_EVENTS: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 #[map]
 pub static FOREIGN_HITS: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 
-// User space sizes these two where there are counters.
+// User space sizes this where there are counters.
 #[map]
 pub static METERS: HashMap<u32, Meter> = HashMap::with_max_entries(1, 0);
-#[map]
-pub static EVENTS: PerfEventArray<u32> = PerfEventArray::new(0);
 /// All zeros.
 #[map]
 pub static BLANK_METER: Array<Meter> = Array::with_max_entries(1, 0);

@@ -144,7 +144,7 @@ impl Unprivileged {
 
     fn record(&mut self, kind: Kind, time: Nanos, values: &[u64]) {
         let (pid, length) = (self.pids[0].0, size_of_val(values) as u16);
-        let record = Record { time, pid, tid: pid, position: 1, kind: kind as u8, length, ..Record::zeroed() };
+        let record = Record { time, pid, tid: pid, position: 8, kind: kind as u8, length, ..Record::zeroed() };
         self.reports.push_back(Report::Records([bytemuck::bytes_of(&record), bytemuck::cast_slice(values)].concat()));
     }
 }

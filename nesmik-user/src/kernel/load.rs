@@ -63,7 +63,7 @@ pub struct Kernel {
     pub layout: Layout,
     pub formulas: Vec<Formula>,
     /// The events count while these are open.
-    _events: (Array<MapData, i32>, Vec<Vec<Opened>>),
+    _events: Vec<(Array<MapData, i32>, Vec<Opened>)>,
 }
 
 impl Kernel {
@@ -79,7 +79,7 @@ impl Kernel {
         let structures = structures.join().ok().context("the kernel's BTF is malformed")??;
         let cpus = online_cpus();
         let opened = counters.open(&cpus.iter().map(|&cpu| Place::Cpu(cpu)).collect::<Vec<_>>())?;
-        let (layout, formulas) = readings::lay_out(counters, cpus.last().map_or(1, |last| last + 1), &structures)?;
+        let (layout, formulas) = readings::lay_out(counters, &structures)?;
         let config = Config {
             first_catcher_cpu: catcher_cpus[0],
             last_catcher_cpu: catcher_cpus[1],
@@ -101,21 +101,20 @@ impl Kernel {
         if layout.values > 0 {
             loader.map_max_entries("METERS", 1 << 15);
         }
-        loader.map_max_entries("EVENTS", (layout.events * layout.cpus).max(1));
         let mut ebpf = loader.load(OBJECT).context("cannot create eBPF maps; `nesmik-trace doctor` may tell why")?;
         let descriptors =
             ebpf.maps().map(|(name, map)| Ok((name.to_owned(), descriptor(map)?))).collect::<Result<_>>()?;
-        // aya would only put events for output there.
-        let Some(Map::PerfEventArray(events)) = ebpf.take_map("EVENTS") else {
-            bail!("the eBPF object has no map EVENTS")
+        let fill = |(number, opened): (usize, Vec<Opened>)| {
+            // aya's own type for such a map takes only events for output.
+            let Some(Map::PerfEventArray(map)) = ebpf.take_map(&format!("EVENT{number}")) else {
+                bail!("too many events")
+            };
+            let mut map = Array::try_from(Map::Array(map))?;
+            cpus.iter().zip(&opened).try_for_each(|(&cpu, event)| map.set(cpu, event.as_fd().as_raw_fd(), 0))?;
+            Ok((map, opened))
         };
-        let mut events = Array::try_from(Map::Array(events))?;
-        for (number, opened) in (0..).zip(&opened) {
-            cpus.iter()
-                .zip(opened)
-                .try_for_each(|(cpu, it)| events.set(number * layout.cpus + cpu, it.as_fd().as_raw_fd(), 0))?;
-        }
-        Ok(Self { ebpf, descriptors, cookies, catcher_cpus, logger: None, layout, formulas, _events: (events, opened) })
+        let events = opened.into_iter().enumerate().map(fill).collect::<Result<_>>()?;
+        Ok(Self { ebpf, descriptors, cookies, catcher_cpus, logger: None, layout, formulas, _events: events })
     }
 
     fn program<'a, P>(&'a mut self, name: &str) -> Result<&'a mut P>

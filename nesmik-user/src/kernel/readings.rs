@@ -23,7 +23,7 @@ impl Formula {
 }
 
 /// Returns a formula for each of the plan's counters.
-pub fn lay_out(plan: &Plan, cpus: u32, kernel: &Structures) -> Result<(Layout, Vec<Formula>)> {
+pub fn lay_out(plan: &Plan, kernel: &Structures) -> Result<(Layout, Vec<Formula>)> {
     let task = |name| kernel.offset("task_struct", name);
     let io = |name| anyhow::Ok(task("ioac")? + kernel.offset("task_io_accounting", name)?);
     let field = |usage| match usage {
@@ -45,7 +45,7 @@ pub fn lay_out(plan: &Plan, cpus: u32, kernel: &Structures) -> Result<(Layout, V
         }
     }
     let mut layout =
-        Layout { values: (events.len() + fields.len()) as u32, events: events.len() as u32, cpus, ..Layout::default() };
+        Layout { values: (events.len() + fields.len()) as u32, events: events.len() as u32, ..Layout::default() };
     layout.fields[..fields.len().min(MAX_FIELDS)].copy_from_slice(&fields);
     if plan.counted.iter().any(|it| it.origin == Origin::Usage(Usage::PeakMemory)) {
         (layout.peak, layout.values) = (kernel.peak_offsets()?, layout.values + 1);

@@ -53,11 +53,17 @@ impl Planner {
             let label = &self.catalog.get(self.plans[file.0 as usize].open_at(address)?.region)?.name.plain;
             Some(label.split_once('@')?.1.rsplit_once(':')?.0.to_owned())
         };
+        // At -O0, clang has unnamed parts within parts, right after their function.
+        let earlier_function = |(file, address): Place| {
+            symbol_at((file, address))?;
+            self.files[file].binary.symbols_before(address).find_map(|symbol| function_at((file, symbol.address)))
+        };
         let object = self.files[file].binary.file_name();
         // Older versions of clang do not name the function that a part comes from, and its caller may be such a part.
         let parent = function_at((file, start))
             .or_else(|| function_at(caller?))
             .or_else(|| outer_function(caller?))
+            .or_else(|| earlier_function(caller?))
             .unwrap_or(object.clone());
         let construct = if is_task { Construct::TaskBody } else { Construct::ParallelBody };
         // The address stands in for the line, until DWARF has been read.

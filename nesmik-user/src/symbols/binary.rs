@@ -172,6 +172,11 @@ impl Binary {
         aliases.filter(move |symbol| symbol.kind != SymbolKind::Data && address - symbol.address < symbol.size)
     }
 
+    /// The symbols that start below `address`, nearest first.
+    pub fn symbols_before(&self, address: u64) -> impl Iterator<Item = &Symbol> {
+        self.symbols[..self.symbols.partition_point(|symbol| symbol.address < address)].iter().rev()
+    }
+
     /// The extent of the function that holds `address`, even if it has no name.
     pub fn function_around(&self, address: u64) -> Option<Range<u64>> {
         let named = self.symbols_around(address).map(|it| it.address..it.address.saturating_add(it.size)).next();

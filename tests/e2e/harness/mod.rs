@@ -3,6 +3,7 @@
 mod build;
 mod process;
 mod results;
+mod sysfs;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,6 +12,7 @@ use std::sync::{PoisonError, RwLock};
 pub use build::{Build, CLANG, GCC, MPICH, MPIS, Mpi, OPEN_MPI, builds, program_cache};
 pub use process::{Finished, Running, wait_until};
 pub use results::{Profile, assert_near, own_paths, traced_paths};
+pub use sysfs::SOFTWARE;
 
 pub const TOOL: &str = env!("CARGO_BIN_EXE_nesmik-trace");
 /// Set for the tests that also run in the virtual machine, which is slow and has no compiler.

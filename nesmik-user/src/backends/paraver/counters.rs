@@ -23,7 +23,7 @@ pub const POWER: u32 = 94_000_101;
 const HASHED: u32 = 1_000_000;
 
 /// The decimals of a metric.
-pub const PRECISION: i32 = 8;
+const PRECISION: i32 = 8;
 
 pub fn fixed_point(value: f64) -> u64 {
     (value * 10f64.powi(PRECISION)).round() as u64

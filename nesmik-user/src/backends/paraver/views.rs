@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::calls::{IO, POINT_TO_POINT};
-use super::counters::{Counters, MEMORY, POWER, PRECISION};
+use super::counters::{Counters, MEMORY, POWER};
 use super::labels::{Labels, PARALLEL_FUNCTION, REGION_STACK, USER_FUNCTION};
 use crate::mess::Metric;
 
@@ -34,7 +34,7 @@ pub fn all(labels: &Labels) -> impl Iterator<Item = (String, String)> {
     )
 }
 
-/// A sample stands at the end of its interval, and has decimals.
+/// A sample stands at the end of its interval.
 pub fn of_sockets(counters: &Counters) -> impl Iterator<Item = (String, String)> {
     let memory = [
         ("bandwidth", Metric::Bandwidth),
@@ -47,11 +47,8 @@ pub fn of_sockets(counters: &Counters) -> impl Iterator<Item = (String, String)>
         .map(|(name, metric)| (format!("memory-{name}"), MEMORY + metric as u32))
         .chain([("power".into(), POWER)]);
     all.filter(|(_, kind)| counters.shows(*kind)).map(|(name, kind)| {
-        let more = format!(
-            "window_semantic_module compose_thread Divide {{ 1, {{ 1 {} }} }}\nwindow_color_mode window_in_null_gradient_mode\nwindow_compute_y_max\n",
-            10u64.pow(PRECISION as u32)
-        );
-        (format!("{name}.cfg"), view(&name, &[&kind], "Next Evt Val", "Divide", &more))
+        let more = "window_color_mode window_in_null_gradient_mode\nwindow_compute_y_max\n";
+        (format!("{name}.cfg"), view(&name, &[&kind], "Next Evt Val", "As Is", more))
     })
 }
 

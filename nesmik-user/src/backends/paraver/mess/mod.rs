@@ -236,7 +236,7 @@ impl Writer<'_> {
             for (counter, count) in events.iter().filter_map(|(kind, count)| Some((self.counters.get(kind)?, *count))) {
                 let series = self.series.entry((*node, *counter)).or_default();
                 match time.saturating_sub(std::mem::replace(&mut series.read, *time)) {
-                    0 => ensure!(count == 0, "{}: a counter has counted in no time", self.ahead.place()),
+                    0 => ensure!(count == 0 || *time == 0, "{}: a counter has counted in no time", self.ahead.place()),
                     length => series.rates.push_back((*time, count as f64 / length as f64)),
                 }
             }
