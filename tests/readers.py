@@ -187,7 +187,7 @@ def read_cube():
 
 
 def outer_names(node):
-    return [node.parent.region.name, *outer_names(node.parent)] if node.parent else []
+    return [node.parent.region.name, *outer_names(node.parent)] if node.parent.parent else []
 
 
 def read_pcf():

@@ -84,7 +84,7 @@ pub fn read_usage(task: Task, values: &mut Values) {
         if offset == 0 {
             break;
         }
-        values[next % MAX_VALUES] = kernel(task.0, offset);
+        values[next.min(MAX_VALUES - 1)] = kernel(task.0, offset);
         next += 1;
     }
     if config!(counters.peak.task_mm) != 0 {
@@ -93,7 +93,7 @@ pub fn read_usage(task: Task, values: &mut Values) {
             |kind: usize| kernel::<i64>(memory, config_at(offset_of!(Config, counters.peak.mm_resident) + 4 * kind));
         let earlier: i64 = kernel(kernel(task.0, config!(offsets.task_signal)), config!(counters.peak.signal_maxrss));
         let peak = earlier.max(kernel(memory, config!(counters.peak.mm_hiwater_rss)));
-        values[next % MAX_VALUES] = peak.max(pages(0) + pages(1) + pages(2)) as u64;
+        values[next.min(MAX_VALUES - 1)] = peak.max(pages(0) + pages(1) + pages(2)) as u64;
     }
 }
 

@@ -44,8 +44,7 @@ fn assert_usage(lab: &Lab, program: &Finished) {
         spin["ru_utime"].as_u64() > spin["ru_stime"].as_u64() && spin["cpu-migrations"].as_u64() >= Some(6 * 6),
         "{spin}"
     );
-    // Each of the six threads keeps 8,000 KiB.
-    assert_near(&counters(lab, "t_run")["ru_maxrss"], 48_000.0, 2500.0);
+    assert_near(&counters(lab, "t_run")["ru_maxrss"], own(program, "t_run", "ru_maxrss"), 2500.0);
     lab.profile().assert_exact("counters");
 }
 

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::harness::{Lab, checkout, shared};
 
-/// The metrics by object and time. One that is left out is 0.
+/// The metrics by object and time. One that is left out is 0. A sample of no length, which comes second, is ignored.
 fn metrics(trace: &str) -> BTreeMap<(String, u64), [f64; 9]> {
     let record = |line: &str| {
         let fields = line.split(':').collect_vec();
@@ -16,7 +16,7 @@ fn metrics(trace: &str) -> BTreeMap<(String, u64), [f64; 9]> {
         }
         ((fields[1..5].join(":"), fields[5].parse().unwrap()), values)
     };
-    trace.lines().filter(|line| line.starts_with("2:") && line.contains(":9400000")).map(record).collect()
+    trace.lines().rev().filter(|line| line.starts_with("2:") && line.contains(":9400000")).map(record).collect()
 }
 
 #[test]

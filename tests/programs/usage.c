@@ -75,6 +75,10 @@ TRACED void t_run(int count) {
 
 int main(int count, char **arguments) {
     long start = nanoseconds(CLOCK_MONOTONIC), ticks = __rdtsc();
+    struct rusage before, after;
+    getrusage(RUSAGE_SELF, &before);
     t_run(atoi(arguments[1]));
+    getrusage(RUSAGE_SELF, &after);
+    printf("own t_run ru_maxrss %ld\n", after.ru_maxrss - before.ru_maxrss);
     printf("own main ticks_per_us %lld\n", (__rdtsc() - ticks) * 1000 / (nanoseconds(CLOCK_MONOTONIC) - start));
 }

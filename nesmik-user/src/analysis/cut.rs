@@ -103,7 +103,8 @@ impl Experiment<'_> {
             summary.probe_time = 0;
         }
         for (counter, thread) in self.count()?.into_iter().zip(&mut self.threads) {
-            (thread.tree, thread.tallies, thread.summary.counts) = (counter.tree, counter.tallies, counter.counts);
+            (thread.tree, thread.tallies, thread.summary.counts) =
+                (counter.tree.into(), counter.tallies, counter.counts);
         }
         Ok(())
     }

@@ -246,7 +246,11 @@ impl<V: FnMut(Event) -> Result<()>> Player<V> {
             Recorded::Complete(id) => Step::CollectiveEnd(part(self.links.remove(&id).as_ref())?),
             Recorded::Count(counter, count) => Step::Count(counter.into(), count),
             Recorded::Moved(volume, bytes) => Step::Moved(volume, bytes),
-            Recorded::Matched(..) | Recorded::Gathered(_) | Recorded::Unmatched(_) | Recorded::Miss => return None,
+            Recorded::Matched(..)
+            | Recorded::Gathered(_)
+            | Recorded::Unmatched(_)
+            | Recorded::Miss
+            | Recorded::Remote(_) => return None,
         })
     }
 }

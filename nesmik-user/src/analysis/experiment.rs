@@ -1,13 +1,16 @@
 //! The recordings of a run under one numbering and one clock.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
+use super::Alignment;
 use super::events::Links;
+use super::timebase::Timebase;
 use crate::control::Level;
 use crate::mess;
 use crate::model::{Communicator, CommunicatorId, Counter, Doubt, Nanos, Process, Region, RegionId, Unprobed};
@@ -16,8 +19,7 @@ use crate::recording::{Anomaly, Clock, MAX_COUNTERS, Node, Recording, Run, Tally
 pub struct Host<'a> {
     pub run: &'a Run,
     pub(super) recording: &'a Recording,
-    /// What to add to its times.
-    pub(super) offset: Nanos,
+    pub(super) timebase: Timebase,
     pub(super) regions: Vec<RegionId>,
     pub(super) communicators: Vec<CommunicatorId>,
     pub(super) counters: Vec<Option<u8>>,
@@ -27,7 +29,43 @@ pub struct Host<'a> {
 impl Host<'_> {
     /// One of its times on the experiment's clock.
     pub(super) fn time(&self, own: Nanos) -> Nanos {
-        own.saturating_add(self.offset)
+        self.timebase.time(own)
+    }
+
+    pub(super) fn timeline_end(&self) -> Nanos {
+        let state = &self.recording.tables.state;
+        self.time(state.timeline_cut.unwrap_or(state.end))
+    }
+
+    /// The tree under the experiment's numbers. As a rule all nodes have the same ones, which spares a copy.
+    fn adopt(&self, tree: &Arc<Vec<Node>>) -> Arc<Vec<Node>> {
+        let is_in_order = (0..).zip(&self.counters).all(|(own, &index)| index == Some(own));
+        if is_in_order
+            && tree.iter().all(|node| {
+                self.regions[node.region.index()] == node.region && node.counts.len() <= self.counters.len()
+            })
+        {
+            return tree.clone();
+        }
+        let adopt = |node: &Node| Node {
+            region: self.regions[node.region.index()],
+            counts: reorder(&node.counts, &self.counters),
+            recursive_counts: reorder(&node.recursive_counts, &self.counters),
+            ..*node
+        };
+        Arc::new(tree.iter().map(adopt).collect())
+    }
+
+    fn renumber(&self, tally: Tally) -> Tally {
+        let region = |own: RegionId| self.regions[own.index()];
+        match tally {
+            Tally::Anomaly(Anomaly::Overlaps(other), own, node) => {
+                Tally::Anomaly(Anomaly::Overlaps(region(other)), region(own), node)
+            }
+            Tally::Anomaly(anomaly, own, node) => Tally::Anomaly(anomaly, region(own), node),
+            Tally::SharedCollective(own) => Tally::SharedCollective(self.communicators[own.index()]),
+            tally => tally,
+        }
     }
 }
 
@@ -40,6 +78,17 @@ fn reorder(counts: &[u64], counters: &[Option<u8>]) -> Vec<u64> {
         .zip(counts)
         .for_each(|(index, &count)| index.iter().for_each(|&it| ordered[usize::from(it)] = count));
     ordered
+}
+
+fn absences(recordings: &[Recording]) -> Vec<(String, &'static str)> {
+    let all = || recordings.iter().map(|recording| &recording.tables);
+    let present: HashSet<&str> = all().map(|tables| &*tables.run.host).collect();
+    let expected = all().take(1).flat_map(|tables| tables.run.nodes.split_terminator(','));
+    let missing = expected.filter(|node| !present.contains(node)).map(|node| (node, "is missing"));
+    let late = all().filter(|tables| tables.run.is_tardy).map(|tables| (&*tables.run.host, "came late"));
+    let short =
+        all().filter(|it| !it.state.is_finished && recordings.len() > 1).map(|it| (&*it.run.host, "was cut short"));
+    missing.chain(late).chain(short).map(|(node, how)| (node.to_owned(), how)).collect()
 }
 
 pub struct Member {
@@ -58,7 +107,7 @@ impl Member {
 pub struct Thread {
     pub member: usize,
     pub summary: ThreadSummary,
-    pub tree: Vec<Node>,
+    pub tree: Arc<Vec<Node>>,
     pub tallies: BTreeMap<Tally, u64>,
 }
 
@@ -86,6 +135,12 @@ pub struct Experiment<'a> {
     /// Whether it is a window of time, and where that starts in the run.
     pub is_cut: bool,
     pub start: Nanos,
+    /// Of a job on several nodes.
+    pub alignment: Option<Alignment>,
+    /// The nodes that are missing, came late or were cut short, each with which of these.
+    pub absences: Vec<(String, &'static str)>,
+    /// How far the clocks may disagree when halves are told apart by their times.
+    pub(super) tolerance: Nanos,
     pub(super) distant: OnceLock<Links>,
 }
 
@@ -95,6 +150,8 @@ impl<'a> Experiment<'a> {
         let mut experiment = Self { started, ..Self::default() };
         let (mut labels, mut known) = (HashMap::new(), HashMap::new());
         recordings.iter().for_each(|recording| experiment.add_host(recording, &mut labels, &mut known));
+        experiment.absences = absences(recordings);
+        experiment.doubts.extend((!experiment.absences.is_empty()).then_some(Doubt::NodesMissing));
         experiment.regions.iter_mut().for_each(|region| region.doubts.extend(&experiment.doubts));
 
         let mut found = Vec::new();
@@ -123,38 +180,33 @@ impl<'a> Experiment<'a> {
                 (thread.summary.tid != process.pid.main_thread(), thread.summary.tid, *id)
             });
             let (first, member) = (experiment.threads.len(), experiment.members.len());
-            let Host { offset, regions, counters, threads: indices, .. } = &mut experiment.hosts[host];
+            let own = &mut experiment.hosts[host];
             for (&id, thread) in threads {
-                let mut summary =
-                    ThreadSummary { counts: reorder(&thread.summary.counts, counters), ..thread.summary.clone() };
-                let times = [&mut summary.begin, &mut summary.end]
-                    .into_iter()
-                    .chain(summary.finalized.as_mut().map(|it| &mut it.0));
-                times.for_each(|time| *time = time.saturating_add(*offset));
-                let tree = thread
-                    .tree
-                    .iter()
-                    .map(|node| Node {
-                        region: regions[node.region.index()],
-                        counts: reorder(&node.counts, counters),
-                        recursive_counts: reorder(&node.recursive_counts, counters),
-                        ..*node
-                    })
-                    .collect();
-                indices.insert(id, experiment.threads.len());
-                let renumbered = |tally| match tally {
-                    Tally::Anomaly(Anomaly::Overlaps(other), region, node) => {
-                        Tally::Anomaly(Anomaly::Overlaps(regions[other.index()]), regions[region.index()], node)
-                    }
-                    Tally::Anomaly(anomaly, region, node) => Tally::Anomaly(anomaly, regions[region.index()], node),
-                    tally => tally,
-                };
-                let tallies = thread.tallies.iter().map(|(&tally, &sum)| (renumbered(tally), sum)).collect();
-                experiment.threads.push(Thread { member, summary, tree, tallies });
+                let summary =
+                    ThreadSummary { counts: reorder(&thread.summary.counts, &own.counters), ..thread.summary.clone() };
+                let tallies = thread.tallies.iter().map(|(&tally, &sum)| (own.renumber(tally), sum)).collect();
+                own.threads.insert(id, experiment.threads.len());
+                experiment.threads.push(Thread { member, summary, tree: own.adopt(&thread.tree), tallies });
             }
             experiment.members.push(Member { process, host, threads: first..experiment.threads.len() });
         }
+        experiment.retime(|_| {});
         experiment
+    }
+
+    /// Changes the hosts' clocks, and all that follows from them. The first host to start still does so at 0.
+    pub(super) fn retime(&mut self, change: impl FnOnce(&mut [Host])) {
+        change(&mut self.hosts);
+        let first = self.hosts.iter().map(|host| host.timebase.offset).fold(f64::MAX, f64::min);
+        self.hosts.iter_mut().for_each(|host| host.timebase.offset -= first);
+        let states = || self.hosts.iter().map(|host| (host, &host.recording.tables.state));
+        self.duration = states().map(|(host, state)| host.time(state.end)).max().unwrap_or(0);
+        self.timeline_cut = states().filter_map(|(host, state)| Some(host.time(state.timeline_cut?))).min();
+        for (host, (id, &index)) in self.hosts.iter().flat_map(|host| std::iter::repeat(host).zip(&host.threads)) {
+            let (own, summary) = (&host.recording.tables.threads[id].summary, &mut self.threads[index].summary);
+            (summary.begin, summary.end) = (host.time(own.begin), host.time(own.end));
+            summary.finalized = own.finalized.map(|(time, level)| (host.time(time), level));
+        }
     }
 
     fn add_host(
@@ -164,7 +216,7 @@ impl<'a> Experiment<'a> {
         known: &mut HashMap<&'a Communicator, CommunicatorId>,
     ) {
         let (tables, state) = (&recording.tables, &recording.tables.state);
-        let offset = tables.run.started - self.started;
+        let timebase = Timebase::at(tables.run.started - self.started);
         let regions = tables.regions.iter().map(|region| {
             let id = *labels.entry(&region.label).or_insert_with(|| {
                 self.regions.push(region.clone());
@@ -191,17 +243,15 @@ impl<'a> Experiment<'a> {
             counters,
             run: &tables.run,
             recording,
-            offset,
+            timebase,
             regions,
             communicators,
             threads: FxHashMap::default(),
         });
-        self.duration = self.duration.max(state.end.saturating_add(offset));
+
         self.lost_events = self.lost_events.saturating_add(state.lost_events);
         self.doubts.extend(state.doubts.iter().chain((!state.is_finished).then_some(&Doubt::Unfinished)));
         self.unprobed.extend(tables.unprobed.iter().cloned());
-        let cut = state.timeline_cut.map(|time| time.saturating_add(offset));
-        self.timeline_cut = self.timeline_cut.into_iter().chain(cut).min();
     }
 
     pub fn region(&self, id: RegionId) -> &Region {
@@ -242,7 +292,7 @@ impl<'a> Experiment<'a> {
     /// A time of a thread, on its node's `CLOCK_MONOTONIC_RAW`.
     pub fn raw_time(&self, thread: usize, time: Nanos) -> Nanos {
         let host = &self.hosts[self.member_of(thread).host];
-        host.run.started_raw.wrapping_add(self.start).wrapping_add(time).wrapping_sub(host.offset)
+        host.run.started_raw.wrapping_add(host.timebase.own(self.start.saturating_add(time)))
     }
 
     pub fn timeline_end(&self) -> Nanos {
@@ -251,18 +301,22 @@ impl<'a> Experiment<'a> {
 
     /// The members that a communicator's groups have, for those of this experiment's world.
     pub fn members_of(&self, communicator: &Communicator) -> [Vec<Option<usize>>; 2] {
-        let ranks = self.ranks();
-        let find = |&rank: &u32| {
-            let key = |member: &Member| {
-                member.process.rank.as_ref().map(|it| (it.world.cmp(&communicator.world), it.rank.cmp(&rank)))
-            };
-            ranks
-                .binary_search_by(|member| {
-                    key(member).map_or(std::cmp::Ordering::Greater, |(world, rank)| world.then(rank))
-                })
-                .ok()
+        communicator
+            .groups
+            .each_ref()
+            .map(|group| group.iter().map(|rank| self.member_at(&communicator.world, rank)).collect())
+    }
+
+    pub(super) fn member_at(&self, world: &str, rank: u32) -> Option<usize> {
+        let order = |member: &Member| {
+            member.process.rank.as_ref().map_or(Ordering::Greater, |it| (&*it.world, it.rank).cmp(&(world, rank)))
         };
-        communicator.groups.each_ref().map(|group| group.iter().map(find).collect())
+        self.members.binary_search_by(order).ok()
+    }
+
+    /// The member that has this rank in another member's world.
+    pub(super) fn peer_of(&self, member: usize, rank: u32) -> Option<usize> {
+        self.member_at(&self.members[member].process.rank.as_ref()?.world, rank)
     }
 
     /// Says which thread it is.

@@ -2,13 +2,16 @@
 
 mod call_tree;
 mod critical_path;
+mod crossing;
 mod cut;
 mod events;
 mod experiment;
 mod links;
 mod load;
+mod merge;
 mod pop;
 mod stream;
+mod timebase;
 mod totals;
 mod tracks;
 
@@ -19,6 +22,7 @@ pub use events::{Event, Step};
 pub use experiment::{Experiment, Host, Member, Thread};
 pub use links::{Message, Part, Team};
 pub use load::{Load, Loads, Odometer};
+pub use merge::Alignment;
 pub use pop::{Efficiencies, Pop, Share};
 pub use totals::Totals;
 pub use tracks::{Interval, Measure, Track};

@@ -7,11 +7,12 @@ use std::ops::Range;
 use anyhow::Result;
 use indicatif::ProgressBar;
 
+use super::crossing::{Crossing, Found};
 use super::{Experiment, Host};
 use crate::control::Level;
 use crate::model::{CommunicatorId, Nanos};
 use crate::progress;
-use crate::recording::{Decoder, Event, Id, Step};
+use crate::recording::{Decoder, Event, Id, Remote, Step};
 
 pub(super) struct Recorded {
     pub time: Nanos,
@@ -104,6 +105,12 @@ impl Cursor<'_> {
             Step::Count(counter, _) => self.host.counters.get(usize::from(*counter))?.map(|own| *counter = own),
             Step::Send(_, envelope) => communicator(&mut envelope.communicator),
             Step::Collective(_, collective) => communicator(&mut collective.communicator),
+            Step::Remote(remote) => {
+                if let Remote::Gathered(_, turn) = remote {
+                    [turn.entered, turn.left] = [turn.entered, turn.left].map(|time| self.host.time(time));
+                }
+                remote.communicator().map_or(Some(()), communicator)
+            }
             _ => Some(()),
         }
     }
@@ -184,7 +191,6 @@ impl<V: FnMut(Recorded) -> Result<()>> Window<V> {
 
 impl Experiment<'_> {
     pub(super) fn stream(&self, visit: impl FnMut(Recorded) -> Result<()>) -> Result<()> {
-        let bar = progress::bytes(self.hosts.iter().map(|host| host.recording.timeline_bytes()).sum());
         let lanes = vec![Lane { level: self.level(), open: Vec::new(), counted: [0; 2] }; self.threads.len()];
         let times = self.start..self.start.saturating_add(self.timeline_end()).min(Nanos::MAX - 1);
         let mut window = Window {
@@ -196,6 +202,27 @@ impl Experiment<'_> {
             levels: self.counters.iter().map(|it| it.is_level()).collect(),
             visit,
         };
+        let mut crossing = Crossing::new(self);
+        self.merged(|recorded| {
+            let (time, thread) = (recorded.time, recorded.thread);
+            crossing.feed(recorded).map_or(Ok(()), |recorded| window.add(recorded))?;
+            crossing
+                .found()
+                .flat_map(Found::into_steps)
+                .try_for_each(|step| window.add(Recorded { time, thread, step }))
+        })?;
+        window.now = Nanos::MAX;
+        window.advance()?;
+        crossing.sweep(Nanos::MAX);
+        crossing
+            .found()
+            .flat_map(Found::into_steps)
+            .try_for_each(|step| window.add(Recorded { time: 0, thread: 0, step }))
+    }
+
+    /// The steps as the nodes have recorded them, in the order of time.
+    pub(super) fn merged(&self, mut visit: impl FnMut(Recorded) -> Result<()>) -> Result<()> {
+        let bar = progress::bytes(self.hosts.iter().map(|host| host.recording.timeline_bytes()).sum());
         let mut cursors = Vec::new();
         for (host, index) in self.hosts.iter().zip(0..) {
             let (hosts, chunks) = (self.hosts.len() as Id, Box::new(host.recording.chunks()));
@@ -212,12 +239,11 @@ impl Experiment<'_> {
             let (turn, (next, cursor)) =
                 (order.peek().map_or(Nanos::MAX, |Reverse((time, _))| *time), &mut cursors[index]);
             while let Some(recorded) = next.take_if(|recorded| recorded.time <= turn) {
-                window.add(recorded)?;
+                visit(recorded)?;
                 *next = cursor.next()?;
             }
             order.extend(next.as_ref().map(|recorded| Reverse((recorded.time, index))));
         }
-        window.now = Nanos::MAX;
-        window.advance()
+        Ok(())
     }
 }

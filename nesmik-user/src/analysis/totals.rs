@@ -47,7 +47,7 @@ impl Experiment<'_> {
     /// By region and counter, summed over threads. They are inclusive, and recursion counts once.
     pub fn counts(&self) -> BTreeMap<RegionId, Vec<u64>> {
         let mut counts: BTreeMap<RegionId, Vec<u64>> = BTreeMap::new();
-        for node in self.threads.iter().flat_map(|thread| &thread.tree).filter(|node| !node.counts.is_empty()) {
+        for node in self.threads.iter().flat_map(|thread| &*thread.tree).filter(|node| !node.counts.is_empty()) {
             let recursive = node.recursive_counts.iter().chain(std::iter::repeat(&0));
             add_counts(
                 counts.entry(node.region).or_default(),

@@ -123,7 +123,7 @@ impl Conversion<'_> {
     pub fn labels_of(recordings: &[Recording]) -> impl Iterator<Item = String> {
         recordings.iter().flat_map(|recording| {
             let regions =
-                recording.tables.threads.values().flat_map(|thread| &thread.tree).map(|node| node.region).unique();
+                recording.tables.threads.values().flat_map(|thread| &*thread.tree).map(|node| node.region).unique();
             regions
                 .map(|id| &recording.tables.regions[id.index()])
                 .filter(|it| it.kind.is_users())
@@ -136,7 +136,7 @@ impl Conversion<'_> {
         let experiment = |includes: &dyn Fn(&Process) -> bool| {
             let mut experiment = Experiment::of(recordings, |process| includes(process) && self.cut.includes(process));
             (experiment.memory, experiment.by_channel) = (self.memory.clone(), self.settings.mess_channels);
-            experiment.cut(&self.cut).map(|()| experiment)
+            experiment.merge().and_then(|()| experiment.cut(&self.cut)).map(|()| experiment)
         };
         let output = |part: &str| Output {
             folder: folder.join(part),

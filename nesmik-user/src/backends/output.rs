@@ -7,6 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use serde::{Serialize, Serializer};
 
 use super::Settings;
 
@@ -31,7 +32,7 @@ impl Output<'_> {
         self.file(name, |file| Ok(file.write_all(text.as_bytes())?))
     }
 
-    pub fn json(&self, name: impl AsRef<Path>, value: &impl serde::Serialize) -> Result<()> {
+    pub fn json(&self, name: impl AsRef<Path>, value: &impl Serialize) -> Result<()> {
         self.file(name, |file| {
             serde_json::to_writer_pretty(&mut *file, value)?;
             Ok(writeln!(file)?)
@@ -66,6 +67,24 @@ impl Output<'_> {
 
     fn failure(&self) -> String {
         format!("cannot write into {}", self.folder.display())
+    }
+}
+
+/// A list that is made as it is written: those of a large job would not fit in memory as values.
+pub struct List<F>(pub F);
+
+impl<F: Fn() -> I, I: IntoIterator<Item: Serialize>> Serialize for List<F> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0())
+    }
+}
+
+/// The same for pairs of a key and a value.
+pub struct Object<F>(pub F);
+
+impl<F: Fn() -> I, I: IntoIterator<Item = (K, V)>, K: Serialize, V: Serialize> Serialize for Object<F> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0())
     }
 }
 

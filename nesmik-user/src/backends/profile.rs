@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use itertools::Itertools;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::figures::Figures;
+use super::output::List;
 use super::{Output, table};
 use crate::analysis::{Experiment, Totals};
 use crate::model::{Region, RegionId, Volume, duration};
@@ -16,7 +18,7 @@ use crate::recording::{Clock, Tally};
 
 const SCHEMA: u32 = 1;
 const TOP_REGIONS: usize = 20;
-const UNPROBED_NAMED: usize = 5;
+const NAMED: usize = 5;
 
 pub fn write(experiment: &Experiment, output: &Output) -> Result<()> {
     let figures = Figures::of(experiment)?;
@@ -34,19 +36,29 @@ fn regions<'a>(experiment: &'a Experiment) -> Vec<(RegionId, &'a Region, Totals)
     regions.sorted_by_key(|(_, region, totals)| (Reverse(totals.exclusive), &region.label)).collect()
 }
 
+#[derive(Serialize)]
+struct Profile<T, P> {
+    #[serde(flatten)]
+    head: Value,
+    threads: T,
+    peers: P,
+}
+
 fn write_figures(experiment: &Experiment, figures: &Figures, output: &Output) -> Result<()> {
-    let threads = experiment.threads.iter().map(|thread| {
-        let member = &experiment.members[thread.member];
-        json!({
-            "host": experiment.host_name(member),
-            "pid": member.process.pid,
-            "tid": thread.summary.tid,
-            "rank": member.rank(),
-            "program": member.process.program,
-            "probe_ns": thread.summary.probe_time,
-            "counters": figures.named(&thread.summary.counts),
+    let threads = || {
+        experiment.threads.iter().map(|thread| {
+            let member = &experiment.members[thread.member];
+            json!({
+                "host": experiment.host_name(member),
+                "pid": member.process.pid,
+                "tid": thread.summary.tid,
+                "rank": member.rank(),
+                "program": member.process.program,
+                "probe_ns": thread.summary.probe_time,
+                "counters": figures.named(&thread.summary.counts),
+            })
         })
-    });
+    };
     let bytes = bytes(experiment);
     let regions = regions(experiment).into_iter().map(|(id, region, totals)| {
         json!({
@@ -66,7 +78,7 @@ fn write_figures(experiment: &Experiment, figures: &Figures, output: &Output) ->
         })
     });
     let count = |tally| experiment.tally(|it| *it == tally);
-    let profile = json!({
+    let head = json!({
         "schema": SCHEMA,
         "lost_events": experiment.lost_events,
         "duration_ns": experiment.duration,
@@ -83,12 +95,12 @@ fn write_figures(experiment: &Experiment, figures: &Figures, output: &Output) ->
         },
         "counters": figures.definitions(),
         "node": figures.node(None),
-        "peers": peers(experiment),
-        "threads": threads.collect::<Value>(),
+        "absent_nodes": experiment.absences.iter().map(|(host, how)| json!({"host": host, "how": how})).collect::<Value>(),
+        "clocks": experiment.alignment.map(|it| json!({"uncertainty_ns": it.uncertainty, "backward_messages": it.backward})),
         "regions": regions.collect::<Value>(),
         "unprobed": experiment.unprobed,
     });
-    output.json("profile.json", &profile)
+    output.json("profile.json", &Profile { head, threads: List(threads), peers: List(|| peers(experiment)) })
 }
 
 /// By region, with Score-P's names.
@@ -105,7 +117,7 @@ fn bytes<'a>(experiment: &'a Experiment) -> BTreeMap<&'a String, BTreeMap<&'stat
     bytes
 }
 
-fn peers(experiment: &Experiment) -> Value {
+fn peers(experiment: &Experiment) -> impl Iterator<Item = Value> + use<> {
     let mut sums: BTreeMap<(Option<u32>, u32), [u64; 2]> = BTreeMap::new();
     for thread in &experiment.threads {
         for (&tally, &amount) in &thread.tallies {
@@ -117,7 +129,6 @@ fn peers(experiment: &Experiment) -> Value {
     }
     sums.into_iter()
         .map(|((from, to), [messages, bytes])| json!({"from": from, "to": to, "messages": messages, "bytes": bytes}))
-        .collect()
 }
 
 fn show(experiment: &Experiment, figures: &Figures) {
@@ -167,11 +178,35 @@ fn show(experiment: &Experiment, figures: &Figures) {
         let matched = experiment.tally(|it| *it == Tally::Matched);
         print(format_args!(" Messages: {matched} matched; {sends} sends and {receives} receives are not."));
     }
+    match experiment.alignment.map(|alignment| alignment.uncertainty) {
+        Some(Some(time)) => print(format_args!(
+            " The clocks of the {} nodes agree to within {}.",
+            experiment.hosts.len(),
+            duration(time)
+        )),
+        Some(None) => {
+            print(format_args!(" The {} nodes are aligned as well as their wall clocks are.", experiment.hosts.len()))
+        }
+        None => {}
+    }
     print("");
     warn_of_gaps(experiment);
 }
 
 fn warn_of_gaps(experiment: &Experiment) {
+    if !experiment.absences.is_empty() {
+        let named = experiment.absences.iter().take(NAMED).map(|(host, how)| format!("{host} {how}"));
+        let more = experiment
+            .absences
+            .len()
+            .checked_sub(NAMED)
+            .filter(|&more| more > 0)
+            .map(|more| format!("profile.json names {more} more"));
+        warn(format_args!("the results are partial: {}", named.chain(more).join("; ")));
+    }
+    if let Some(count @ 1..) = experiment.alignment.map(|alignment| alignment.backward) {
+        warn(format_args!("{count} messages between nodes are left out: the clocks are too unsteady to order them"));
+    }
     if experiment.lost_events > 0 {
         warn(format_args!("{} events were lost because they came faster than they were read", experiment.lost_events));
     }
@@ -181,7 +216,7 @@ fn warn_of_gaps(experiment: &Experiment) {
             duration(time)
         ));
     }
-    for unprobed in experiment.unprobed.iter().take(UNPROBED_NAMED) {
+    for unprobed in experiment.unprobed.iter().take(NAMED) {
         warn(format_args!(
             "{} in {} is not measured: {}",
             table::short_name(&unprobed.name),
@@ -189,7 +224,7 @@ fn warn_of_gaps(experiment: &Experiment) {
             unprobed.reason
         ));
     }
-    if let Some(more @ 1..) = experiment.unprobed.len().checked_sub(UNPROBED_NAMED) {
+    if let Some(more @ 1..) = experiment.unprobed.len().checked_sub(NAMED) {
         warn(format_args!("{more} more functions are not measured; profile.json names them"));
     }
 }

@@ -50,12 +50,9 @@ impl Unprivileged {
         let (events, mut sampler) = (events.collect::<Result<_>>()?, Sampler::open(&plan.sampled)?);
         let mut reports: VecDeque<_> =
             announce_counters(&plan, (0..plan.counted.len()).map(Formula::plain).collect(), &mut sampler).collect();
-        let (region, time) =
-            (Region { label: program.into(), name: Name::verbatim(program), ..Region::default() }, now());
-        reports.extend([
-            Report::Region(RegionId(0), region, Meaning::Function),
-            Report::Attached { time, threads: Vec::new() },
-        ]);
+        let region = Region { label: program.into(), name: Name::verbatim(program), ..Region::default() };
+        let (attached, time) = (Report::attached_now(Vec::new()), now());
+        reports.extend([Report::Region(RegionId(0), region, Meaning::Function), attached]);
         let nanos = |time: Duration| time.as_nanos().try_into().unwrap_or(Nanos::MAX);
         let times = [time, duration.map_or(Nanos::MAX, |it| time.saturating_add(nanos(it)))];
         let period = nanos(wishes.period());

@@ -14,7 +14,7 @@ use super::protocol::Report;
 use super::tracker::Tracker;
 use crate::apis::Captured;
 use crate::inspect::{Imports, Inspector, Layouts};
-use crate::model::{Communicator, CommunicatorId, Pid, RegionId, Seat, Tid};
+use crate::model::{Communicator, CommunicatorId, Pid, Ranks, RegionId, Seat, Tid};
 use crate::plan::FileId;
 use crate::targets::Memory;
 
@@ -87,7 +87,7 @@ impl Handles {
         let lengths =
             [own.len() as u32, if remote.is_empty() { own.len() } else { remote.len() } as u32, sources, destinations];
         let side = usize::from(!remote.is_empty() && remote < own);
-        let groups = if side == 0 { [own, remote] } else { [remote, own] };
+        let groups = if side == 0 { [own, remote] } else { [remote, own] }.map(Ranks::from_iter);
         let world = target.process.rank.as_ref().context("it is no rank")?.world.clone();
         let next = CommunicatorId(self.communicators.len() as u32);
         let definition = Communicator { world, groups, context: found.context, is_world: found.is_world };

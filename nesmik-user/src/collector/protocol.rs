@@ -12,9 +12,10 @@ use crate::apis::mpi::Library;
 use crate::counters::Wishes;
 use crate::kernel::{Formula, Options};
 use crate::model::{
-    Communicator, CommunicatorId, Costs, Doubt, Nanos, Pattern, Pid, Process, Region, RegionId, Source, Tid, Unprobed,
+    Communicator, CommunicatorId, Costs, Counter, Doubt, Gauge, Nanos, Pattern, Pid, Process, Region, RegionId, Source,
+    Tid, Unprobed, now, raw_now, wall_now,
 };
-use crate::model::{Counter, Gauge};
+
 use crate::plan::Selection;
 
 #[derive(Serialize, Deserialize)]
@@ -66,6 +67,9 @@ pub enum Report {
     Warning(String),
     Attached {
         time: Nanos,
+        /// The same since 1970, and on `CLOCK_MONOTONIC_RAW`.
+        wall: Nanos,
+        raw: Nanos,
         threads: Vec<ThreadAtAttach>,
     },
     /// Each `Record`, followed by its pieces.
@@ -77,6 +81,12 @@ pub enum Report {
     Detached(Nanos),
     Stacks(Vec<Stack>),
     Failed(String),
+}
+
+impl Report {
+    pub fn attached_now(threads: Vec<ThreadAtAttach>) -> Self {
+        Self::Attached { time: now(), wall: wall_now(), raw: raw_now(), threads }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -60,7 +60,7 @@ pub fn run(request: &Request, rights: Rights, stop: &AtomicBool, output: &mut (i
             session.tracker.maps.finish_seeding()?;
             let outbox = session.outbox.clone();
             let readings = if session.launcher.is_none() { read_threads(&mut kernel)? } else { None };
-            outbox.send(Report::Attached { time: now(), threads });
+            outbox.send(Report::attached_now(threads));
             readings.into_iter().for_each(|report| outbox.send(report));
             let deadline = duration.and_then(|it| Instant::now().checked_add(it));
             let followed = sample_during(&mut sampler, wishes.period(), &outbox, || {

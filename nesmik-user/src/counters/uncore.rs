@@ -100,13 +100,8 @@ pub fn expand(pmus: &Pmus, text: &str) -> Result<Vec<Sampled>> {
         by_sysfs_name(pmus, text)?
     };
     // Under whatever name they were asked for, reads and writes are the memory's.
-    for sampled in &mut found {
-        memory
-            .iter()
-            .filter(|it| it.supply == sampled.supply)
-            .next_back()
-            .into_iter()
-            .for_each(|it| *sampled = it.clone());
+    for sampled in found.iter_mut().filter(|it| it.gauge.quantity == Quantity::Other) {
+        memory.iter().rfind(|it| it.supply == sampled.supply).into_iter().for_each(|it| *sampled = it.clone());
     }
     if found.is_empty() {
         let general =

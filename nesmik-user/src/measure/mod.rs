@@ -11,8 +11,6 @@ mod teams;
 mod thread;
 mod tree;
 
-use std::time::SystemTime;
-
 use anyhow::Result;
 use nesmik_common::record::Record;
 use processes::Processes;
@@ -21,7 +19,7 @@ use thread::Context;
 
 use crate::collector::Report;
 use crate::control::{Directive, Rules};
-use crate::model::{Doubt, Nanos, Pattern, Process, Region, Tid, now};
+use crate::model::{Doubt, Nanos, Pattern, Process, Region, Tid};
 use crate::recording::{Entry, Event, Recording, Run, Sample, Tables, ThreadId, Writer};
 
 const CHECKPOINT_PERIOD: Nanos = 500_000_000;
@@ -110,13 +108,9 @@ impl Measurement {
             }
             Report::Captured(pid, tid, pieces) => self.processes.captured(pid, tid, &pieces),
             Report::Held(pid, tid, duration) => self.processes.held(pid, tid, duration),
-            Report::Attached { time, threads } => {
-                let wall_clock = SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as Nanos;
-                self.writer.add(Entry::Run(Run {
-                    started: wall_clock - (now() - time),
-                    started_raw: crate::model::raw_now() - (now() - time),
-                    ..self.run.clone()
-                }))?;
+            Report::Attached { time, wall, raw, threads } => {
+                let is_late = self.processes.network.start();
+                self.writer.add(Entry::Run(Run { is_late, started: wall, started_raw: raw, ..self.run.clone() }))?;
                 self.origin = Some(time);
                 self.processes.start(self.run.level, threads);
                 is_checkpoint = true;

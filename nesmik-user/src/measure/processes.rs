@@ -278,7 +278,7 @@ impl Processes {
                 save(&live.process, thread, &mut log.entries);
             }
         }
-        self.context.regions.take_entries().chain(take(&mut log.entries)).collect()
+        self.context.regions.take_entries().chain(take(&mut log.entries)).chain(self.network.take_meetings()).collect()
     }
 }
 

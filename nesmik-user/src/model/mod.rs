@@ -5,6 +5,7 @@ mod filter;
 mod mpi;
 mod pattern;
 mod process;
+mod ranks;
 mod region;
 mod text;
 
@@ -13,6 +14,7 @@ pub use filter::Filter;
 pub use mpi::{Collective, Communicator, CommunicatorId, Envelope, Flow, Operation, Seat, Volume};
 pub use pattern::Pattern;
 pub use process::{Pid, Process, Rank, Tid};
+pub use ranks::Ranks;
 pub use region::{Doubt, Name, Region, RegionId, RegionKind, Source, Unprobed};
 use rustix::time::ClockId;
 pub use text::{duration, number_list, parse_duration, printable, read_text};
@@ -34,6 +36,11 @@ pub fn now() -> Nanos {
 /// `CLOCK_MONOTONIC_RAW`, which Nsight Systems uses.
 pub fn raw_now() -> Nanos {
     read_clock(ClockId::MonotonicRaw)
+}
+
+/// Since 1970.
+pub fn wall_now() -> Nanos {
+    read_clock(ClockId::Realtime)
 }
 
 fn read_clock(clock: ClockId) -> Nanos {

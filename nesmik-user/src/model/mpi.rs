@@ -1,5 +1,7 @@
 use serde::{Deserialize, Serialize};
 
+use super::Ranks;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct CommunicatorId(pub u32);
 
@@ -14,7 +16,7 @@ impl CommunicatorId {
 pub struct Communicator {
     pub world: String,
     /// World ranks. Only an intercommunicator has a second group.
-    pub groups: [Vec<u32>; 2],
+    pub groups: [Ranks; 2],
     /// What the library tells its duplicates apart by.
     pub context: u32,
     pub is_world: bool,
@@ -29,9 +31,13 @@ impl Communicator {
         self.groups[0].len() + self.groups[1].len()
     }
 
-    /// The group that the members of `side` address.
-    pub fn peers(&self, side: usize) -> &[u32] {
-        &self.groups[if self.is_inter() { 1 - side } else { 0 }]
+    /// The side that the members of `side` address.
+    pub fn other_side(&self, side: usize) -> usize {
+        if self.is_inter() { 1 - side } else { 0 }
+    }
+
+    pub fn peers(&self, side: usize) -> &Ranks {
+        &self.groups[self.other_side(side)]
     }
 }
 
@@ -99,6 +105,11 @@ pub enum Flow {
 impl Operation {
     pub fn is_among_neighbors(self) -> bool {
         self as u8 >= Self::NeighborAllgather as u8
+    }
+
+    /// Whether nobody leaves it before all have entered it.
+    pub fn is_meeting(self) -> bool {
+        matches!(self, Self::Barrier | Self::Allreduce | Self::Allgather | Self::Alltoall)
     }
 
     pub fn flow(self) -> Flow {

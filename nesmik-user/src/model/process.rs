@@ -51,4 +51,7 @@ pub struct Process {
     pub cpus: Vec<u32>,
     /// The most threads that it has had in OpenMP teams at once.
     pub threads: u32,
+    /// Its job, as Slurm numbers it.
+    #[serde(default)]
+    pub job: Option<u32>,
 }

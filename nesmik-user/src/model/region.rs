@@ -151,6 +151,7 @@ pub enum Doubt {
     Unfinished,
     PathUncertain,
     Uncounted,
+    NodesMissing,
 }
 
 impl fmt::Display for Doubt {
@@ -164,6 +165,7 @@ impl fmt::Display for Doubt {
             Self::LateProbes => "a process ran before its probes were in place",
             Self::OpenAtAttach => "a stack could not be read at the attach, so calls already open may be missing",
             Self::Unfinished => "the recording was cut short",
+            Self::NodesMissing => "some nodes are missing, wholly or in part",
             Self::Uncounted => "counters could not be read all the time",
             Self::PathUncertain => "the kernel saw another call path for some calls",
         })

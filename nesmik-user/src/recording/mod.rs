@@ -3,6 +3,7 @@
 mod chunk;
 mod clocks;
 mod reader;
+mod remote;
 mod samples;
 mod tables;
 mod timeline;
@@ -10,6 +11,7 @@ mod writer;
 
 pub use clocks::{Clock, Clocks};
 pub use reader::Recording;
+pub use remote::{Remote, Route, Turn};
 pub use samples::Sample;
 pub use tables::{
     Anomaly, Entry, MAX_COUNTERS, Node, ProcessKey, Run, State, Tables, Tally, ThreadId, ThreadProfile, ThreadSummary,

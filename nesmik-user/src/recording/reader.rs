@@ -1,12 +1,18 @@
 use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::chunk::{self, Kind, Place};
 use super::{Decoder, EXTENSION, Entry, FOLDER, Sample, Tables};
+use crate::model::printable;
 use crate::symbols::open_regular;
+
+/// How far apart the wall clocks of one run's nodes may be.
+const MAX_SKEW: u64 = 10_000_000_000;
 
 pub struct Recording {
     pub tables: Tables,
@@ -25,8 +31,20 @@ impl Recording {
         let paths = paths.into_iter().filter(|path| path.extension().is_some_and(|it| it == EXTENSION)).sorted();
         let open =
             |path: std::path::PathBuf| Self::open(&path).with_context(|| format!("cannot read {}", path.display()));
-        let recordings: Vec<Self> = paths.map(open).try_collect()?;
+        // Each stays open.
+        let files = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+        let (recordings, failures): (Vec<Self>, Vec<_>) = paths.map(open).partition_result();
+        // One node's damage must not cost the others.
+        for error in failures {
+            if recordings.is_empty() {
+                return Err(error);
+            }
+            crate::progress::warn(format_args!("{error:#}; the results lack that node"));
+        }
         ensure!(!recordings.is_empty(), advice());
+        ensure_one_run(&recordings)
+            .with_context(|| format!("{} holds several runs; give each a folder of its own", folder.display()))?;
         Ok(recordings)
     }
 
@@ -43,6 +61,7 @@ impl Recording {
             }
             offset += place.length as u64;
         }
+        recording.tables.threads.values_mut().for_each(|thread| Arc::make_mut(&mut thread.tree).shrink_to_fit());
         ensure!(recording.tables.run.started > 0, "it is damaged, or ends before its first checkpoint");
         Ok(recording)
     }
@@ -83,4 +102,21 @@ impl Recording {
     pub fn timeline_bytes(&self) -> u64 {
         self.timeline.iter().map(|(_, place)| place.length as u64).sum()
     }
+}
+
+/// Nodes that were started together say so. Others belong together if they ran at the same time.
+fn ensure_one_run(recordings: &[Recording]) -> Result<()> {
+    let all = || recordings.iter().map(|recording| &recording.tables);
+    let end = |tables: &&Tables| tables.run.started.saturating_add(tables.state.end);
+    let Some(last) = all().max_by_key(|tables| tables.run.started) else { return Ok(()) };
+    for other in all() {
+        let [a, b] = [other, last].map(|tables| printable(&tables.run.host));
+        ensure!(other.run.id == last.run.id, "{a} and {b} were not started together");
+        ensure!(
+            !last.run.id.is_empty() || last.run.started <= end(&other).saturating_add(MAX_SKEW),
+            "{a} had ended before {b} began"
+        );
+    }
+    ensure!(all().map(|tables| &tables.run.host).all_unique(), "a host has two recordings");
+    Ok(())
 }

@@ -3,11 +3,12 @@
 //! These types are the format. Fields and variants may be appended, fields with a default, and nothing else changed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::Clocks;
+use super::{Clocks, Turn};
 use crate::control::Level;
 use crate::model::{
     Communicator, CommunicatorId, Costs, Counter, Doubt, Gauge, Nanos, Pid, Process, Region, RegionId, Tid, Unprobed,
@@ -39,6 +40,15 @@ pub struct Run {
     /// Whether it had no privilege, so that nothing is known of what happened within the command.
     #[serde(default)]
     pub is_unprobed: bool,
+    /// The same on all nodes that were started together; empty for one that was started by itself.
+    #[serde(default)]
+    pub id: String,
+    /// The hosts that were to take part, with commas between them.
+    #[serde(default)]
+    pub nodes: String,
+    /// Whether the others began without it.
+    #[serde(default)]
+    pub is_tardy: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -115,6 +125,10 @@ pub enum Tally {
     UnknownCall,
     /// Of a region, at a node.
     Anomaly(Anomaly, RegionId, Option<u32>),
+    /// Halves whose other side is on another node: to and from a world rank, and of collectives.
+    SentAway(u32),
+    ReceivedFrom(u32),
+    SharedCollective(CommunicatorId),
 }
 
 /// Names a process for good: see [`Process::since`].
@@ -144,7 +158,8 @@ pub struct ThreadSummary {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ThreadProfile {
     pub summary: ThreadSummary,
-    pub tree: Vec<Node>,
+    /// Shared with those who read it: the trees of a large job take most of the memory.
+    pub tree: Arc<Vec<Node>>,
     pub tallies: BTreeMap<Tally, u64>,
 }
 
@@ -160,6 +175,7 @@ pub enum Entry {
     Node(ThreadId, u32, Node),
     Tally(ThreadId, Tally, u64),
     Communicator(CommunicatorId, Communicator),
+    Meeting(Turn),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -171,6 +187,8 @@ pub struct Tables {
     pub communicators: Vec<Communicator>,
     pub processes: BTreeMap<ProcessKey, Process>,
     pub threads: BTreeMap<ThreadId, ThreadProfile>,
+    /// The first and the last time that each world has met. They align the nodes' clocks even without a timeline.
+    pub meetings: BTreeMap<CommunicatorId, [Turn; 2]>,
 }
 
 impl Tables {
@@ -190,6 +208,10 @@ impl Tables {
                 self.threads.entry(id).or_default().summary = summary;
             }
             Entry::Communicator(id, communicator) => put(&mut self.communicators, id.index(), communicator)?,
+            Entry::Meeting(turn) => {
+                ensure!(turn.communicator.index() < self.communicators.len(), "a meeting has no communicator");
+                self.meetings.entry(turn.communicator).or_insert([turn; 2])[1] = turn;
+            }
             Entry::Tally(id, tally, sum) => {
                 let thread = self.threads.get_mut(&id).context("a count has no thread")?;
                 let (node, regions) = match tally {
@@ -199,7 +221,8 @@ impl Tables {
                     _ => (None, None),
                 };
                 let is_sound = node.is_none_or(|it| (it as usize) < thread.tree.len())
-                    && regions.is_none_or(|it| it.index() < self.regions.len());
+                    && regions.is_none_or(|it| it.index() < self.regions.len())
+                    && !matches!(tally, Tally::SharedCollective(id) if id.index() >= self.communicators.len());
                 ensure!(is_sound, "a count is malformed");
                 thread.tallies.insert(tally, sum);
             }
@@ -207,7 +230,8 @@ impl Tables {
                 let is_sound =
                     node.parent.is_none_or(|parent| parent < index) && node.region.index() < self.regions.len();
                 ensure!(is_sound, "a call path is malformed");
-                put(&mut self.threads.get_mut(&id).context("a call path has no thread")?.tree, index as usize, node)?;
+                let thread = self.threads.get_mut(&id).context("a call path has no thread")?;
+                put(Arc::make_mut(&mut thread.tree), index as usize, node)?;
             }
         }
         Ok(())
@@ -217,13 +241,14 @@ impl Tables {
     pub fn entries(&self) -> impl Iterator<Item = Entry> {
         let regions = (0..).zip(&self.regions).map(|(id, region)| Entry::Region(RegionId(id), region.clone()));
         let threads = self.threads.iter().flat_map(|(&id, thread)| {
-            let nodes = (0..).zip(&thread.tree).map(move |(index, node)| Entry::Node(id, index, node.clone()));
+            let nodes = (0..).zip(&*thread.tree).map(move |(index, node)| Entry::Node(id, index, node.clone()));
             let tallies = thread.tallies.iter().map(move |(&tally, &sum)| Entry::Tally(id, tally, sum));
             std::iter::once(Entry::Thread(id, thread.summary.clone())).chain(nodes).chain(tallies)
         });
         std::iter::once(Entry::Run(self.run.clone()))
             .chain(regions)
             .chain((0..).zip(&self.communicators).map(|(id, it)| Entry::Communicator(CommunicatorId(id), it.clone())))
+            .chain(self.meetings.values().flatten().copied().map(Entry::Meeting))
             .chain(self.unprobed.iter().cloned().map(Entry::Unprobed))
             .chain(self.processes.values().cloned().map(Entry::Process))
             .chain(threads)

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::ThreadId;
+use super::{Remote, ThreadId};
 use crate::control::Level;
 use crate::model::{Collective, Envelope, Nanos, RegionId, Volume};
 
@@ -39,6 +39,7 @@ pub enum Step {
     Miss,
     /// What a counter has counted since its last such step, or its level. It comes before the step that has read it.
     Count(u8, u64),
+    Remote(Remote),
 }
 
 impl Step {
@@ -57,6 +58,7 @@ impl Step {
             Self::Complete(id) | Self::Unmatched(id) => change(id),
             Self::Matched(send, receive) => [send, receive].into_iter().for_each(change),
             Self::Gathered(ids) => ids.iter_mut().for_each(change),
+            Self::Remote(remote) => remote.ids().iter_mut().for_each(change),
         }
     }
 }

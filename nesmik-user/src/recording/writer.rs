@@ -12,7 +12,8 @@ use super::timeline::Encoder;
 use super::{EXTENSION, Entry, Event, FOLDER, Recording, Sample, Tables};
 use crate::model::Nanos;
 
-const CHUNK_BYTES: usize = 1 << 20;
+/// Merging holds one of each node.
+const CHUNK_BYTES: usize = 128 << 10;
 /// Outdated checkpoints may take this much, or as much as all else in the file.
 const STALE_BYTES: u64 = 256 << 10;
 /// Disk space that we keep for the totals and the outputs.

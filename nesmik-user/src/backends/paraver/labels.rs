@@ -127,7 +127,7 @@ impl Labels {
         labels.values.insert(USER_FUNCTION, (1..).zip(shared.iter().map(|label| ascii(label))).collect());
         let numbers: BTreeMap<&str, u64> = shared.iter().map(|label| &**label).zip(1..).collect();
         let entered: BTreeSet<_> =
-            experiment.threads.iter().flat_map(|thread| &thread.tree).map(|node| node.region).collect();
+            experiment.threads.iter().flat_map(|thread| &*thread.tree).map(|node| node.region).collect();
         labels.looks = vec![Look::default(); experiment.regions.len()];
         // Values depend on names alone, and not on the order in which the regions were found.
         for id in entered.into_iter().sorted_by_key(|&id| &experiment.region(id).label) {

@@ -185,11 +185,8 @@ impl Writer<'_> {
     fn put(&mut self, event: &Event, kind: Kind, numbers: &[u64]) -> Result<()> {
         let location = &mut self.locations[event.thread];
         if matches!(kind, Kind::Enter | Kind::Leave) && !location.counts.is_empty() {
-            let types = location
-                .counts
-                .iter()
-                .fold(self.fields.number(0).byte(location.counts.len() as u8), |fields, _| fields.byte(INTEGER));
-            types.numbers(location.counts.iter().copied());
+            self.fields.number(0).byte(location.counts.len() as u8);
+            location.counts.iter().for_each(|&count| _ = self.fields.byte(INTEGER).number(count));
             location.add_metric(event.time, &mut self.fields)?;
         }
         location.add(event.time, kind, self.fields.numbers(numbers.iter().copied()))
@@ -263,7 +260,7 @@ impl Writer<'_> {
 
     fn bracket(&mut self, event: &Event, (label, is_call): Bracket) -> Result<()> {
         let (experiment, member) = (self.experiment, self.experiment.member_of(event.thread));
-        let mut nodes = experiment.threads[member.threads.clone()].iter().flat_map(|thread| &thread.tree);
+        let mut nodes = experiment.threads[member.threads.clone()].iter().flat_map(|thread| &*thread.tree);
         if event.thread != member.threads.start
             || member.rank().is_none()
             || experiment.level() == Level::Trace

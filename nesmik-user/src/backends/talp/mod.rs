@@ -8,8 +8,10 @@ use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
 use itertools::Itertools;
-use serde_json::{Map, Value, json};
+use serde::Serialize;
+use serde_json::{Value, json};
 
+use super::output::{List, Object};
 use super::{Output, table};
 use crate::analysis::{CallTree, Experiment, Pop};
 use crate::model::{RegionId, duration};
@@ -36,12 +38,8 @@ impl Row {
     }
 
     pub fn object(&self, experiment: &Experiment) -> Value {
-        object(self.fields(experiment, !self.is_exact))
+        self.fields(experiment, !self.is_exact).into_iter().collect()
     }
-}
-
-fn object(fields: fields::Fields) -> Value {
-    Value::Object(fields.into_iter().map(|(key, value)| (key.to_owned(), value)).collect())
 }
 
 /// Numbers the names that come more than once, or that TALP keeps for the whole run.
@@ -157,11 +155,17 @@ fn show(experiment: &Experiment, rows: &Rows) {
     }
 }
 
-pub fn document(experiment: &Experiment, rows: &Rows) -> Result<Value> {
-    let by_name = |value: &dyn Fn(&Row) -> Value| {
-        rows.iter().map(|(name, row)| (name.clone(), value(row))).collect::<Map<_, _>>()
-    };
-    Ok(json!({
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Document<A, P> {
+    #[serde(flatten)]
+    head: Value,
+    application: A,
+    process: P,
+}
+
+pub fn document<'a>(experiment: &'a Experiment, rows: &'a Rows) -> Result<impl Serialize + use<'a>> {
+    let head = json!({
         "dlbVersion": DLB_VERSION,
         "timestamp": experiment.local_start()?.strftime("%Y-%m-%dT%H:%M:%S").to_string(),
         "resources": {
@@ -171,9 +175,15 @@ pub fn document(experiment: &Experiment, rows: &Rows) -> Result<Value> {
             "numMpiRanks": experiment.ranks().len(),
             "numGpus": 0,
         },
-        "Application": by_name(&|row| row.object(experiment)),
-        "Process": by_name(&|row| row.pop.shares.iter().map(|share| object(fields::of_process(experiment, share))).collect()),
-    }))
+    });
+    let processes = move |row: &'a Row| {
+        List(move || row.pop.shares.iter().map(move |share| Object(move || fields::of_process(experiment, share))))
+    };
+    Ok(Document {
+        head,
+        application: Object(move || rows.iter().map(move |(name, row)| (name, row.object(experiment)))),
+        process: Object(move || rows.iter().map(move |(name, row)| (name, processes(row)))),
+    })
 }
 
 fn write_csv(output: &Output, name: &str, rows: impl Iterator<Item = fields::Fields>) -> Result<()> {

@@ -12,7 +12,7 @@ use crate::apis::mpi::{Action, Form, Library, Signature, constants};
 use crate::measure::log::{Log, Origin};
 use crate::measure::process::Ending;
 use crate::model::{Collective, Envelope, Rank, Seat, Tid};
-use crate::recording::{Id, Step, Tally};
+use crate::recording::{Id, Remote, Step, Tally};
 
 /// What a call asks for. A persistent request does so at each start.
 #[derive(Clone, Copy)]
@@ -310,8 +310,10 @@ impl Caller {
     /// Something has ended that we have not seen begin, and may have been so many receives.
     fn missed(&self, receives: usize, scene: &mut Scene) {
         scene.network.last_unknown = scene.log.time;
-        if let Some(rank) = self.rank.as_ref().filter(|_| scene.network.has_gaps) {
-            *scene.network.unknown_receives.entry((rank.world.clone(), rank.rank)).or_default() += receives;
+        if let Some(rank) = self.rank.as_ref().filter(|_| scene.network.has_gaps && receives > 0) {
+            let unknown = scene.network.unknown_receives.entry((rank.world.clone(), rank.rank)).or_default();
+            *unknown = (unknown.0 + receives, scene.log.time);
+            scene.log.emit(scene.origin.thread, Step::Remote(Remote::Unseen));
         }
     }
 

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::{Half, Network};
 use crate::measure::log::{Log, Origin};
 use crate::model::{Envelope, Nanos, Seat, Volume};
-use crate::recording::{Id, Step, Tally};
+use crate::recording::{Id, Remote, Route, Step, Tally};
 
 /// A channel whose start we have missed collects this many receives, or for this long, before it pairs any.
 const SETTLING_RECEIVES: usize = 16;
@@ -92,8 +92,9 @@ impl Inbox {
             .for_each(|(half, _)| half.abandon(Tally::UnmatchedReceive, log));
     }
 
-    /// The channel that a receive has taken from. With a wildcard and no status, that is known if only one sender fits.
-    fn infer(&mut self, posted: &Posted, log: &mut Log) -> Option<Address> {
+    /// The channel that a receive has taken from. With a wildcard and no status, that is known if only one sender fits,
+    /// and none on another node might.
+    fn infer(&mut self, posted: &Posted, is_open: bool, log: &mut Log) -> Option<Address> {
         let (filter, (_, time)) = (posted.filter, posted.done?);
         let senders = filter.source.map_or((0, i32::MIN)..=(u32::MAX, i32::MAX), |it| (it, i32::MIN)..=(it, i32::MAX));
         if let (Some(address), false) = (filter.source.zip(filter.tag), posted.may_be_cancelled) {
@@ -104,20 +105,21 @@ impl Inbox {
             fitting.filter_map(|(&address, channel)| Some((address, channel.sends.get(channel.receives.len())?)));
         let heads: Vec<(Address, Id)> =
             heads.filter(|(_, sent)| sent.time <= time).map(|(address, sent)| (address, sent.half.id)).collect();
-        let is_clear = self.ghosts == 0
+        let is_clear = !is_open
+            && self.ghosts == 0
             && !posted.may_be_cancelled
             && heads.iter().all(|((sender, _), _)| *sender == heads[0].0.0);
         if is_clear {
             return heads.into_iter().min_by_key(|&(_, id)| id).map(|(address, _)| address);
         }
         for (address, _) in heads {
-            self.settle(address, 0, log);
+            self.settle(address, (0, 0), log);
             let sends = self.channels.remove(&address).unwrap_or_default().sends;
             self.ghosts += sends.len();
             sends.into_iter().for_each(|sent| sent.half.abandon(Tally::UnmatchedSend, log));
             self.remember(address, false);
         }
-        self.ghosts = self.ghosts.saturating_sub(1);
+        self.ghosts = self.ghosts.saturating_sub(usize::from(!is_open));
         None
     }
 
@@ -129,9 +131,9 @@ impl Inbox {
     }
 
     /// Pairs a channel's receives with the latest sends that had begun when they completed. That is right if the
-    /// channel ran empty at some point. At most `unseen` sends, and those from before the attach, can have been taken
+    /// channel ran empty at some point. At most `unseen` sends `until` some time, and those from before the attach, can have been taken
     /// by receives that we have missed. Returns how many of `unseen` are used up.
-    fn settle(&mut self, address: Address, unseen: usize, log: &mut Log) -> usize {
+    fn settle(&mut self, address: Address, (unseen, until): (usize, Nanos), log: &mut Log) -> usize {
         let Some(Channel { sends, receives }) = self.channels.get_mut(&address).filter(|it| !it.receives.is_empty())
         else {
             return 0;
@@ -139,7 +141,8 @@ impl Inbox {
         let begun = |time| sends.partition_point(|sent| sent.time <= time) as isize;
         let backlog = receives.iter().zip(1..).map(|(&(_, time), count)| begun(time) - count).min().unwrap_or(0);
         let early = begun(0) as usize;
-        let (extra_sends, extra_receives) = ((backlog.max(0) as usize).min(early + unseen), (-backlog).max(0) as usize);
+        let (extra_sends, extra_receives) =
+            ((backlog.max(0) as usize).min(early + unseen).min(begun(until) as usize), (-backlog).max(0) as usize);
         sends.drain(..extra_sends).for_each(|sent| sent.half.abandon(Tally::UnmatchedSend, log));
         receives.drain(..extra_receives).for_each(|(half, _)| half.abandon(Tally::UnmatchedReceive, log));
         sends.drain(..receives.len()).zip(receives.drain(..)).for_each(|(sent, (half, _))| pair(sent, half, log));
@@ -154,8 +157,8 @@ impl Inbox {
 impl Network {
     pub(super) fn send(&mut self, seat: Seat, envelope: Envelope, origin: Origin, log: &mut Log) -> Option<Id> {
         let group = &self.groups[seat.communicator.index()];
-        let side = if group.definition.is_inter() { 1 - seat.side } else { 0 };
-        let peer = *group.definition.groups[side].get(envelope.receiver as usize)?;
+        let side = group.definition.other_side(seat.side);
+        let (own, peer) = (group.world_rank(seat.side, seat.rank)?, group.world_rank(side, envelope.receiver)?);
         let half = Half { id: log.new_id(), origin };
         log.trace(origin, Step::Send(half.id, envelope));
         log.count(origin, Tally::MessagesTo(peer), 1);
@@ -164,7 +167,7 @@ impl Network {
                 .into_iter()
                 .for_each(|tally| log.count(origin, tally, bytes));
         }
-        if group.is_present[side][envelope.receiver as usize] {
+        if group.find(side, envelope.receiver).is_some() {
             let inbox = self.inboxes.entry(Seat { side, rank: envelope.receiver, ..seat }.into()).or_default();
             inbox.channels.entry((seat.rank, envelope.tag)).or_default().sends.push_back(Sent {
                 half,
@@ -172,7 +175,8 @@ impl Network {
                 time: log.time,
             });
         } else {
-            half.abandon(Tally::UnmatchedSend, log);
+            let route = Route { communicator: seat.communicator, sender: own, receiver: peer, tag: Some(envelope.tag) };
+            self.border.send(half, route, envelope.bytes, log);
         }
         Some(half.id)
     }
@@ -219,13 +223,26 @@ impl Network {
     fn unblock(&mut self, seat: Seat, log: &mut Log) {
         let Some(inbox) = self.inboxes.get_mut(&seat.into()) else { return };
         let (mut blocked, mut ripe) = (std::mem::take(&mut inbox.blocked), Vec::new());
+        let group = &self.groups[seat.communicator.index()];
+        let side = group.definition.other_side(seat.side);
         blocked.retain(|id| {
             let filter = inbox.posted[id].filter;
             if inbox.posted.range(..id).any(|(_, earlier)| earlier.filter.overlaps(filter)) {
                 return true;
             }
             let Some(posted @ Posted { done: Some((half, time)), .. }) = inbox.posted.remove(id) else { return false };
-            let Some(address) = inbox.infer(&posted, log) else {
+            let is_open = group.is_shared() && filter.source.is_none_or(|source| group.find(side, source).is_none());
+            if is_open {
+                let sender =
+                    filter.source.filter(|_| !posted.may_be_cancelled).and_then(|it| group.world_rank(side, it));
+                if let Some((sender, receiver)) = sender.zip(group.world_rank(seat.side, seat.rank)) {
+                    let route = Route { communicator: seat.communicator, sender, receiver, tag: filter.tag };
+                    self.border.receive(half, route, time, log);
+                    return false;
+                }
+                log.emit(half.origin.thread, Step::Remote(Remote::Unsure));
+            }
+            let Some(address) = inbox.infer(&posted, is_open, log) else {
                 if posted.may_be_cancelled {
                     log.trace(half.origin, Step::Unmatched(half.id));
                 } else {
@@ -248,14 +265,14 @@ impl Network {
     }
 
     fn settle_channel(&mut self, seat: Seat, address: Address, log: &mut Log) {
-        let definition = &self.groups[seat.communicator.index()].definition;
-        let rank = (definition.world.clone(), definition.groups[seat.side][seat.rank as usize]);
+        let group = &self.groups[seat.communicator.index()];
+        let rank = (group.definition.world.clone(), group.world_rank(seat.side, seat.rank).unwrap_or(0));
         let (Some(inbox), unseen) =
             (self.inboxes.get_mut(&seat.into()), self.unknown_receives.entry(rank).or_default())
         else {
             return;
         };
-        *unseen -= inbox.settle(address, *unseen, log);
+        unseen.0 -= inbox.settle(address, *unseen, log);
         inbox.remember(address, true);
     }
 
@@ -308,7 +325,10 @@ mod tests {
                 ..Process::default()
             });
         }
-        network.add_communicator(Communicator { groups: [vec![0, 1], vec![]], ..Communicator::default() });
+        network.add_communicator(Communicator {
+            groups: [(0..2).collect(), Default::default()],
+            ..Communicator::default()
+        });
         (network, [0, 1].map(Seat::from))
     }
 
@@ -333,47 +353,48 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+            #![proptest_config(crate::seeded())]
 
-        #[test]
-        fn receives_get_their_messages_in_whatever_order_they_complete(
-            messages in prop::collection::vec((0..2usize, 0..3, any::<[bool; 2]>(), any::<u8>()), 1..20),
-        ) {
-            let ((mut network, seats), mut log) = (two_ranks(false), Log::default());
-            let (mut expected, mut posted) = (BTreeMap::new(), Vec::new());
-            for (source, tag, [any_source, any_tag], order) in messages {
-                let filter = Filter { source: (!any_source).then_some(source as u32), tag: (!any_tag).then_some(tag) };
-                let id = network.post(seats[1], filter, &mut log);
-                expected.insert(send(&mut network, seats[source], tag, &mut log), id);
-                posted.push((order, id, (source as u32, tag)));
-            }
-            posted.sort();
-            posted.into_iter().for_each(|(_, id, status)| network.receive(seats[1], id, Some(status), ORIGIN, &mut log));
-            prop_assert_eq!(matches(&log), expected);
-        }
-
-        #[test]
-        fn a_channel_that_was_busy_at_the_attach_finds_its_footing(in_flight in 0..4usize, unseen in 0..4usize, bursts in prop::collection::vec(1..4usize, 2..20)) {
-            let ((mut network, seats), mut log) = (two_ranks(true), Log::default());
-            let mut queue: VecDeque<Option<Id>> = vec![None; in_flight].into();
-            let (mut unseen, mut expected) = (unseen, BTreeMap::new());
-            for burst in bursts {
-                (0..burst).for_each(|_| queue.push_back(Some(send(&mut network, seats[0], 0, &mut log))));
-                for sent in queue.drain(..) {
-                    if unseen > 0 {
-                        unseen -= 1;
-                        *network.unknown_receives.entry((String::new(), 1)).or_default() += 1;
-                        continue;
-                    }
-                    let id = network.post(seats[1], Filter { source: Some(0), tag: Some(0) }, &mut log);
-                    network.receive(seats[1], id, None, ORIGIN, &mut log);
-                    expected.extend(sent.map(|sent| (sent, id)));
+            #[test]
+            fn receives_get_their_messages_in_whatever_order_they_complete(
+                messages in prop::collection::vec((0..2usize, 0..3, any::<[bool; 2]>(), any::<u8>()), 1..20),
+            ) {
+                let ((mut network, seats), mut log) = (two_ranks(false), Log::default());
+                let (mut expected, mut posted) = (BTreeMap::new(), Vec::new());
+                for (source, tag, [any_source, any_tag], order) in messages {
+                    let filter = Filter { source: (!any_source).then_some(source as u32), tag: (!any_tag).then_some(tag) };
+                    let id = network.post(seats[1], filter, &mut log);
+                    expected.insert(send(&mut network, seats[source], tag, &mut log), id);
+                    posted.push((order, id, (source as u32, tag)));
                 }
+                posted.sort();
+                posted.into_iter().for_each(|(_, id, status)| network.receive(seats[1], id, Some(status), ORIGIN, &mut log));
+                prop_assert_eq!(matches(&log), expected);
             }
-            network.finish(&mut log);
-            prop_assert_eq!(matches(&log), expected);
+
+            #[test]
+            fn a_channel_that_was_busy_at_the_attach_finds_its_footing(in_flight in 0..4usize, unseen in 0..4usize, bursts in prop::collection::vec(1..4usize, 2..20)) {
+                let ((mut network, seats), mut log) = (two_ranks(true), Log::default());
+                let mut queue: VecDeque<Option<Id>> = vec![None; in_flight].into();
+                let (mut unseen, mut expected) = (unseen, BTreeMap::new());
+                for burst in bursts {
+                    (0..burst).for_each(|_| queue.push_back(Some(send(&mut network, seats[0], 0, &mut log))));
+                    for sent in queue.drain(..) {
+                        if unseen > 0 {
+                            unseen -= 1;
+                            let unknown = network.unknown_receives.entry((String::new(), 1)).or_default();
+    *unknown = (unknown.0 + 1, log.time);
+                            continue;
+                        }
+                        let id = network.post(seats[1], Filter { source: Some(0), tag: Some(0) }, &mut log);
+                        network.receive(seats[1], id, None, ORIGIN, &mut log);
+                        expected.extend(sent.map(|sent| (sent, id)));
+                    }
+                }
+                network.finish(&mut log);
+                prop_assert_eq!(matches(&log), expected);
+            }
         }
-    }
 
     #[test]
     fn a_wildcard_without_a_status_is_never_guessed() {

@@ -6,11 +6,14 @@
 mod calls;
 mod collectives;
 mod messages;
+mod remote;
 mod sizes;
 
 pub use calls::Caller;
 use collectives::Gatherings;
+use itertools::Itertools;
 use messages::Inbox;
+use remote::Border;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::log::{Log, Origin};
@@ -34,9 +37,24 @@ impl Half {
 
 struct Group {
     definition: Communicator,
-    /// Whether each member is a target, by side.
-    is_present: [Vec<bool>; 2],
+    /// The members that are targets here, by their index in both groups together.
+    local: Vec<usize>,
     gatherings: Gatherings,
+}
+
+impl Group {
+    /// A member's index among the local ones.
+    fn find(&self, side: usize, rank: u32) -> Option<usize> {
+        self.local.binary_search(&(side * self.definition.groups[0].len() + rank as usize)).ok()
+    }
+
+    fn is_shared(&self) -> bool {
+        self.local.len() < self.definition.size()
+    }
+
+    fn world_rank(&self, side: usize, rank: u32) -> Option<u32> {
+        self.definition.groups[side].get(rank as usize)
+    }
 }
 
 #[derive(Default)]
@@ -50,8 +68,9 @@ pub struct Network {
     met: FxHashSet<String>,
     /// The last return of a call whose entry we have not seen.
     last_unknown: Nanos,
-    /// Per rank, how many receives of which we know nothing may have ended.
-    unknown_receives: FxHashMap<(String, u32), usize>,
+    /// Per rank, how many receives of which we know nothing may have ended, and when the last did.
+    unknown_receives: FxHashMap<(String, u32), (usize, Nanos)>,
+    border: Border,
 }
 
 impl Network {
@@ -67,10 +86,17 @@ impl Network {
     /// They come in the order of their ids, and after `MPI_Init`, so all ranks are known.
     pub fn add_communicator(&mut self, definition: Communicator) {
         let ranks = self.ranks.entry(definition.world.clone()).or_default();
-        let is_present =
-            definition.groups.each_ref().map(|group| group.iter().map(|rank| ranks.contains(rank)).collect());
-        let gatherings = Gatherings::new(definition.size(), !self.has_gaps || self.met.contains(&definition.world));
-        self.groups.push(Group { definition, is_present, gatherings });
+        let members = definition.groups.iter().flat_map(|group| group.iter());
+        let local: Vec<usize> = members.positions(|rank| ranks.contains(&rank)).collect();
+        let shared = (local.len() < definition.size()).then_some(CommunicatorId(self.groups.len() as u32));
+        let gatherings = Gatherings::new(local.len(), shared, !self.has_gaps || self.met.contains(&definition.world));
+        self.groups.push(Group { definition, local, gatherings });
+    }
+
+    /// Measuring begins. Returns whether there has been traffic before, which takes a rank.
+    pub fn start(&mut self) -> bool {
+        self.has_gaps &= !self.ranks.is_empty();
+        self.has_gaps
     }
 
     fn definition(&self, id: CommunicatorId) -> &Communicator {
@@ -88,6 +114,7 @@ impl Network {
         self.inboxes.drain().for_each(|(_, inbox)| inbox.abandon(log));
         self.groups.iter_mut().for_each(|group| group.gatherings.restart(false, log));
         self.met.clear();
+        self.border.note_gap(log);
         self.has_gaps = true;
     }
 }
