@@ -17,6 +17,8 @@ FOLDER = Path(sys.argv[1])
 PROFILE = json.loads((FOLDER / "profile.json").read_text())
 REGIONS = {region["name"]: region for region in PROFILE["regions"]}
 # A peak is a level on timelines, and they do not tell where it stood at the start of a cut.
+# Totals are by each node's own clock, and timelines by the common one.
+DRIFT = 1e-3 if PROFILE["clocks"] else 0
 COUNTERS = [counter["name"] for counter in PROFILE["counters"] if counter["name"] != "ru_maxrss"]
 
 
@@ -54,7 +56,8 @@ class Stacks:
             # A region that overlaps another is entered again where that one ends.
             is_split = region["kind"] == "annotation" and self.calls[spell(name)] > region["calls"]
             assert is_split or self.calls[spell(name)] == region["calls"], (name, self.calls[spell(name)])
-            assert self.times[spell(name)] == region["inclusive_ns"], (name, self.times[spell(name)])
+            error = abs(self.times[spell(name)] - region["inclusive_ns"])
+            assert error <= DRIFT * (region["inclusive_ns"] + 1000 * region["calls"]), (name, error)
             for counter in counters:
                 assert self.counts[spell(name)][counter] == region["counters"][counter], (name, counter)
 
@@ -210,7 +213,7 @@ def read_paraver():
             subprocess.run(["bash", "-ec", copy, FOLDER.resolve()], cwd=scratch, check=True, stdout=subprocess.DEVNULL)
     text = plain.read_text() if plain.exists() else gzip.decompress((FOLDER / "trace.prv.gz").read_bytes()).decode()
     header, *lines = text.splitlines()
-    shape = r"#Paraver \(.*\):(\d+)_ns:1\(\d+\):[12]:\d+\((.*?)\)(?::\d+\(.*\))?,(\d+)"
+    shape = r"#Paraver \(.*\):(\d+)_ns:\d+\([\d,]+\):[12]:\d+\((.*?)\)(?::\d+\(.*\))?,(\d+)"
     end, tasks, comms = re.fullmatch(shape, header).groups()
     threads = [int(task.split(":")[0]) for task in tasks.split(",")]
     assert [line[0] in "ci" for line in lines] == [index < int(comms) for index in range(len(lines))]

@@ -68,6 +68,8 @@ wire_enum! {
         Fork,
         Exec,
         Load,
+        /// A process that is no target runs a new program, and may be one that we watch for.
+        Stranger,
         /// `region` was called, returning to `address`: from a call site not seen before if there is a `key`, or in
         /// a way that only the collector can capture.
         Call,

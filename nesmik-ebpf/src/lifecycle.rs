@@ -3,14 +3,14 @@
 //! The kernel skips a program that is already running on the same CPU, so the holds are programs of their own, and
 //! the bookkeeping is never skipped because of one.
 
-use aya_ebpf::helpers::bpf_get_current_pid_tgid;
+use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_uid_gid};
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
 use nesmik_common::record::{Kind, Notice, Record, Topic};
 
 use crate::hold::hold;
-use crate::maps::{LOST_EVENTS, MAPPINGS, METERS, PROCESSES, SEEDS, THREADS, config, count, entry};
+use crate::maps::{LOST_EVENTS, MAPPINGS, METERS, PROCESSES, SEEDS, THREADS, WATCHED, config, count, entry};
 use crate::memory::now;
 use crate::rings::{notice, notify, record, write};
 use crate::task::Task;
@@ -76,8 +76,13 @@ fn on_exec(context: RawTracePointContext) -> u32 {
 
 #[raw_tracepoint]
 fn hold_exec(_: RawTracePointContext) -> u32 {
-    if let Some(pid) = Task::current().target() {
-        hold(&notice(Topic::Exec, pid, pid));
+    let (task, user) = (Task::current(), bpf_get_current_uid_gid() & u64::from(u32::MAX));
+    let is_watched = WATCHED.get(0).is_some_and(|&watched| watched == u64::MAX || watched == user + 1);
+    let (topic, pid) = task
+        .target()
+        .map_or_else(|| (Topic::Stranger, if is_watched { task.tid() } else { 0 }), |pid| (Topic::Exec, pid));
+    if pid != 0 {
+        hold(&notice(topic, pid, pid));
     }
     0
 }

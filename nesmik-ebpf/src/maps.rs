@@ -63,6 +63,9 @@ pub static DELAY: Array<[u8; DELAY_BYTES]> = Array::with_max_entries(1, 0);
 /// On once every seed is written.
 #[map]
 pub static SEEDED: Array<u32> = Array::with_max_entries(1, 0);
+/// Whose new programs are to be shown to the collector: one more than a user id, 0 for nobody's, or all ones.
+#[map]
+pub static WATCHED: Array<u64> = Array::with_max_entries(1, 0);
 /// The time of the oldest hold that the collector has not answered, or 0.
 #[map]
 pub static UNANSWERED: Array<u64> = Array::with_max_entries(1, 0);

@@ -1,6 +1,6 @@
 //! Installs what the tests and benchmarks need, on Debian and its relatives, and says so.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
@@ -11,7 +11,8 @@ const BPF_LINKER: &str = "0.10.4";
 
 const TEST_PACKAGES: &str = "g++ gfortran clang golang-go binutils openmpi-bin libopenmpi-dev mpich libmpich-dev \
     lammps lammps-examples python3-venv python3-mpi4py bubblewrap sudo libcap2-bin bpftrace qemu-system-x86 \
-    busybox-static cpio xz-utils libomp-dev hpcc elk-lapw otf2-tools python3-otf2 time";
+    busybox-static cpio xz-utils libomp-dev hpcc elk-lapw otf2-tools python3-otf2 time \
+    slurmctld slurmd slurm-client munge iproute2 tmux";
 
 /// Independent readers of our outputs, and the linter for the scripts that use them.
 const PYTHON_PACKAGES: &[&str] =
@@ -29,6 +30,9 @@ pub fn test_tools(shell: &Shell) -> Result<()> {
         conda_packages(shell, &tools_dir().join(folder), &[package])?;
     }
     old_kernel(shell)?;
+    if !tools_dir().join("promtool").exists() {
+        unpack(shell, "prometheus", "usr/bin/promtool", &tools_dir().join("promtool"))?;
+    }
     bpf_linker(shell)
 }
 
@@ -85,12 +89,17 @@ fn old_kernel(shell: &Shell) -> Result<()> {
     let found = cmd!(shell, "apt-cache search --names-only {pattern}").read()?;
     let package = found.lines().filter_map(|line| line.split(' ').next()).max_by_key(|name| (name.len(), *name));
     let package = package.context("no Linux 6.1 package is known; the tests need Debian 12's package lists")?;
-    announce(&format!("the kernel of {package} as {}", image.display()));
+    unpack(shell, package, "boot/vmlinuz-*", &image)
+}
+
+/// Takes one file of a Debian package, without installing that.
+fn unpack(shell: &Shell, package: &str, pattern: &str, to: &Path) -> Result<()> {
+    announce(&format!("{pattern} of {package} as {}", to.display()));
     let scratch = shell.create_temp_dir()?;
     let _inside = shell.push_dir(scratch.path());
     cmd!(shell, "apt-get download -qq {package}").run()?;
-    cmd!(shell, "sh -c 'dpkg -x *.deb . && mv boot/vmlinuz-* vmlinuz'").run()?;
-    Ok(shell.copy_file("vmlinuz", image)?)
+    let line = format!("dpkg -x *.deb . && mv {pattern} \"$0\"");
+    Ok(cmd!(shell, "sh -c {line} {to}").run()?)
 }
 
 pub fn bpf_linker(shell: &Shell) -> Result<()> {

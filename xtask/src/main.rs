@@ -1,6 +1,7 @@
 //! Chores: `cargo xtask --help` lists them.
 
 mod bench;
+mod dist;
 mod ebpf;
 mod install;
 
@@ -19,6 +20,8 @@ enum Task {
     Test,
     /// Regenerate the eBPF object that is kept in the repository
     BuildEbpf,
+    /// Make a tarball and a .deb in target/dist
+    Dist,
     /// Time the tool beside its peers
     Bench {
         /// Only the benchmarks whose name contains this
@@ -33,6 +36,7 @@ fn main() -> Result<()> {
         Task::Demo => demo(&shell),
         Task::Test => test(&shell),
         Task::BuildEbpf => ebpf::regenerate(&shell),
+        Task::Dist => dist::run(&shell, "release"),
         Task::Bench { filter } => bench::run(&shell, filter.as_deref().unwrap_or_default()),
     }
 }
@@ -71,5 +75,6 @@ fn test(shell: &Shell) -> Result<()> {
     cmd!(shell, "{ruff} format --no-cache --line-length 120 --check tests").run()?;
     ebpf::check(shell)?;
     cmd!(shell, "cargo clippy --locked --all-targets -- -D warnings").run()?;
+    dist::run(shell, "dev")?;
     Ok(cmd!(shell, "cargo test --locked --package nesmik-trace --no-fail-fast").run()?)
 }

@@ -41,6 +41,10 @@ impl Timebase {
         near.iter().map(|&(at, height)| height - WEAR * (time - at).abs()).fold(0.0, f64::max)
     }
 
+    pub fn highest_lift(&self) -> Nanos {
+        self.lifts.iter().map(|&(_, height)| height as Nanos).max().unwrap_or(0)
+    }
+
     /// Puts each of these times later by at least so much.
     pub fn lift(&mut self, wanted: &[(f64, f64)]) {
         let mut all: Vec<_> = wanted.iter().map(|&(time, more)| (time, self.lift_at(time) + more)).collect();

@@ -23,6 +23,7 @@ use anyhow::{Context, Result};
 pub use default::Printer;
 use itertools::Itertools;
 use output::Output;
+pub use output::write_file;
 pub use paraver::{MessOptions, add_memory_metrics};
 pub use settings::Settings;
 
@@ -154,7 +155,13 @@ impl Conversion<'_> {
         for (world, number) in worlds.into_iter().zip(1..) {
             let experiment = experiment(&|process| process.rank.as_ref().map(|it| &it.world) == world)?;
             let name = if world.is_some() { format!("world-{number}") } else { "no-mpi".into() };
-            say(format_args!("{name}: {}", printable(experiment.program())));
+            let job = experiment
+                .members
+                .first()
+                .and_then(|it| it.process.job)
+                .map(|id| format!(", of job {id}"))
+                .unwrap_or_default();
+            say(format_args!("{name}: {}{job}", printable(experiment.program())));
             written = written.and(self.write_world(&experiment, &output(&name)));
         }
         written

@@ -54,6 +54,7 @@ fn write_figures(experiment: &Experiment, figures: &Figures, output: &Output) ->
                 "tid": thread.summary.tid,
                 "rank": member.rank(),
                 "program": member.process.program,
+            "job": member.process.job,
                 "probe_ns": thread.summary.probe_time,
                 "counters": figures.named(&thread.summary.counts),
             })

@@ -14,9 +14,11 @@ use crate::kernel;
 use crate::model::Pattern;
 use crate::model::parse_duration;
 use crate::plan::Selection;
+use crate::targets::{self, Criterion, Targets};
 
 const EXAMPLES: &str = "Examples:
   sudo nesmik-trace --pid 4242 --duration 30s
+  sudo nesmik-trace --job 812345 --duration 30s -b TALP,HTML
   nesmik-trace -f 'Solver::*' -o run1 -- mpirun -n 4 ./app
   nesmik-trace convert run1 -b TALP";
 
@@ -55,25 +57,91 @@ pub enum Command {
     /// Show the functions of a file or process, and why any cannot be probed
     List(List),
     /// Show where each rank of a job is, without setting a probe
-    Status {
-        /// Processes, with their descendants
-        #[arg(short, long, required = true, value_delimiter = ',')]
-        pid: Vec<u32>,
-    },
+    Status(Status),
+    /// Show this node's MPI jobs as they run
+    Top(Top),
     /// Add MESS's memory metrics to a Paraver trace, as mess-prv does
     Mess(Mess),
     /// Check what this machine offers, and say how to get what it lacks
     Doctor,
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    #[command(hide = true)]
+    Manual,
     #[command(hide = true)]
     Collect,
 }
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("targets"), group = ArgGroup::new("task").args(["pid", "command", "dry_run"]).multiple(true).required(true))]
-pub struct Run {
-    /// Running processes to measure, with their threads and descendants
-    #[arg(short, long, value_delimiter = ',', group = "targets")]
+#[command(group = ArgGroup::new("one").args(["pid", "job", "cgroup", "all"]))]
+pub struct Choice {
+    /// Running processes, with their threads and descendants
+    #[arg(short, long, value_delimiter = ',')]
     pub pid: Vec<u32>,
+    /// A Slurm job, with all its nodes and steps
+    #[arg(short, long, value_name = "ID")]
+    pub job: Option<u32>,
+    /// The processes of a cgroup, and of those below it
+    #[arg(long, value_name = "PATH")]
+    pub cgroup: Option<PathBuf>,
+    /// Every MPI process of this node
+    #[arg(long)]
+    pub all: bool,
+    /// Stay on this node, even in a Slurm job
+    #[arg(long)]
+    pub local: bool,
+    /// How long to wait for a node to begin or to finish
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, default_value = "60s")]
+    pub node_timeout: Duration,
+    /// Be one of a job's nodes, and take orders from standard input
+    #[arg(long, hide = true)]
+    pub as_node: bool,
+}
+
+impl Choice {
+    /// On this node.
+    pub fn targets(&self) -> anyhow::Result<Targets> {
+        let cgroup = self.cgroup.as_deref().map(Criterion::cgroup).transpose()?;
+        Ok(match self.job.map(Criterion::Job).or(cgroup).or(self.all.then_some(Criterion::Mpi)) {
+            Some(criterion) => Targets::Watched { criterion, user: None },
+            None if self.pid.is_empty() => Targets::Launched,
+            None => Targets::Running(self.pid.iter().map(|&id| targets::find(id)).collect::<anyhow::Result<_>>()?),
+        })
+    }
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("task").args(["pid", "job", "cgroup", "all"]).required(true))]
+pub struct Status {
+    #[command(flatten)]
+    pub choice: Choice,
+}
+
+#[derive(Args)]
+pub struct Top {
+    /// The time between updates
+    #[arg(short, long, value_name = "TIME", value_parser = parse_duration, default_value = "2s")]
+    pub interval: Duration,
+    /// End after this many
+    #[arg(short = 'n', long, value_name = "COUNT")]
+    pub updates: Option<u64>,
+    /// Keep the figures in this file, for node_exporter's textfile collector
+    #[arg(long, value_name = "FILE")]
+    pub prometheus: Option<PathBuf>,
+    /// Show nothing
+    #[arg(short, long, requires = "prometheus")]
+    pub quiet: bool,
+    /// Attach anew this often, which frees all that was gathered
+    #[arg(long, hide = true, value_parser = parse_duration, default_value = "10min")]
+    pub renew: Duration,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("task").args(["pid", "job", "cgroup", "all", "command", "dry_run"]).multiple(true).required(true))]
+pub struct Run {
+    #[command(flatten)]
+    pub choice: Choice,
     #[command(flatten)]
     pub functions: Functions,
     /// Tool-control file
@@ -104,7 +172,7 @@ pub struct Run {
     #[arg(long)]
     pub unprivileged: bool,
     /// A program to launch and measure, with its arguments
-    #[arg(last = true, group = "targets")]
+    #[arg(last = true, conflicts_with_all = ["pid", "cgroup", "all"])]
     pub command: Vec<OsString>,
     #[command(flatten)]
     pub backends: Backends,
@@ -176,7 +244,7 @@ fn ranks(text: &str) -> Result<RangeInclusive<u32>, String> {
     range.filter(|range| !range.is_empty()).ok_or("write ranks like 0-3,8".into())
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Functions {
     /// Functions to measure as regions: a glob on source names, optionally with one on library names
     #[arg(short, long, value_name = "PATTERN[@OBJECT]", value_parser = pattern())]

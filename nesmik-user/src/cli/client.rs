@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result, anyhow};
 
 use super::user::{self, Environment};
-use crate::collector::{Job, Report, Request, has_privilege, receive, send};
+use crate::collector::{Job, Order, Report, Request, has_privilege, receive, send};
 use crate::kernel::Options;
 use crate::model::Pid;
 
@@ -32,6 +32,16 @@ impl Stopper {
 
     pub fn stop(&self) {
         self.0.lock().iter_mut().for_each(|input| **input = None);
+    }
+
+    /// Does nothing once stopped.
+    pub fn tell(&self, write: impl Fn(&mut Box<dyn Write + Send>) -> Result<()>) -> Result<()> {
+        self.0.lock().iter_mut().flat_map(|input| input.as_mut()).try_for_each(write)
+    }
+
+    /// That the collector has died shows in its reports.
+    pub fn order(&self, order: &Order) {
+        let _ = self.tell(|input| send(input, order));
     }
 
     pub fn has_stopped(&self) -> bool {
@@ -80,7 +90,7 @@ impl Collector {
 
     pub fn ask(&mut self, options: Options, job: Job) -> Result<()> {
         let request = Request { front_end: Pid(std::process::id()), options, job };
-        self.requests.0.lock().iter_mut().flat_map(|input| input.as_mut()).try_for_each(|input| send(input, &request))
+        self.requests.tell(|input| send(input, &request))
     }
 
     pub fn stopper(&self) -> Stopper {

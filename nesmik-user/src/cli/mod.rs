@@ -2,6 +2,7 @@
 
 mod arguments;
 mod client;
+mod cluster;
 mod convert;
 mod counters;
 mod doctor;
@@ -9,7 +10,10 @@ mod launch;
 mod list;
 mod mess;
 mod run;
+mod session;
+mod setup;
 mod status;
+mod top;
 mod unprivileged;
 mod user;
 mod watch;
@@ -19,6 +23,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use arguments::{Arguments, Command};
+use clap::CommandFactory;
 use client::Collector;
 
 use crate::collector;
@@ -43,7 +48,16 @@ pub fn main() -> ExitCode {
         None => run::run(run, options.into()),
         Some(Command::Convert(arguments)) => done(convert::convert(&arguments)),
         Some(Command::List(arguments)) => done(list::list(arguments)),
-        Some(Command::Status { pid }) => done(status::status(&pid, options.into())),
+        Some(Command::Status(arguments)) => done(status::status(&arguments.choice, options.into())),
+        Some(Command::Top(arguments)) => done(top::top(&arguments, options.into())),
+        Some(Command::Completions { shell }) => {
+            let mut text = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), env!("CARGO_PKG_NAME"), &mut text);
+            done(print(&String::from_utf8_lossy(&text)))
+        }
+        Some(Command::Manual) => {
+            done(clap_mangen::Man::new(Arguments::command()).render(&mut io::stdout()).map_err(Into::into))
+        }
         Some(Command::Mess(arguments)) => done(mess::mess(&arguments)),
         Some(Command::Doctor) => doctor::doctor(options.into()),
         Some(Command::Collect) => done(collector::serve()),

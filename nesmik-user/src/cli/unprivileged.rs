@@ -17,7 +17,7 @@ use crate::collector::{Report, announce_counters};
 use crate::counters::{Event, Opened, Origin, Place, Plan, Sampler, Usage, Wishes};
 use crate::kernel::Formula;
 use crate::model::{Doubt, Name, Nanos, Pid, Process, Region, RegionId, Tid, now};
-use crate::targets;
+use crate::targets::{self, Targets};
 
 /// How often we look for the end.
 const TICK: Duration = Duration::from_millis(20);
@@ -38,10 +38,10 @@ pub struct Unprivileged {
 }
 
 impl Unprivileged {
-    pub fn start(wishes: &Wishes, pids: Vec<Pid>, program: &str, duration: Option<Duration>) -> Result<Self> {
+    pub fn start(wishes: &Wishes, targets: &Targets, program: &str, duration: Option<Duration>) -> Result<Self> {
         let mut plan = Plan::of(&Wishes { ipc: false, ..wishes.clone() })?;
         anyhow::ensure!(
-            pids.is_empty() || plan.counted.is_empty(),
+            *targets == Targets::Launched || plan.counted.is_empty(),
             "counters of a running job need privilege; use sudo"
         );
         plan.open(&[Place::Thread(Tid(0))])?;
@@ -52,7 +52,7 @@ impl Unprivileged {
             announce_counters(&plan, (0..plan.counted.len()).map(Formula::plain).collect(), &mut sampler).collect();
         let region = Region { label: program.into(), name: Name::verbatim(program), ..Region::default() };
         let (attached, time) = (Report::attached_now(Vec::new()), now());
-        reports.extend([Report::Region(RegionId(0), region, Meaning::Function), attached]);
+        reports.extend([Report::Region(RegionId(0), region, Meaning::Function), Report::Ready, attached]);
         let nanos = |time: Duration| time.as_nanos().try_into().unwrap_or(Nanos::MAX);
         let times = [time, duration.map_or(Nanos::MAX, |it| time.saturating_add(nanos(it)))];
         let period = nanos(wishes.period());
@@ -66,7 +66,7 @@ impl Unprivileged {
             next_sample: time,
             times,
             program: program.into(),
-            pids,
+            pids: targets.named().into(),
             is_over: false,
         };
         own.sample();
@@ -86,8 +86,9 @@ impl Unprivileged {
             self.record(Kind::Enter, since, &[]);
         }
         std::thread::sleep(TICK.min(Duration::from_nanos(self.next_sample.min(self.times[1]).saturating_sub(now()))));
-        let has_ended =
-            launched.has_ended().unwrap_or_else(|| self.pids.iter().all(|&pid| targets::live_thread(pid).is_none()));
+        let has_ended = launched.has_ended().unwrap_or_else(|| {
+            !self.pids.is_empty() && self.pids.iter().all(|&pid| targets::live_thread(pid).is_none())
+        });
         self.is_over = has_ended || self.stopper.has_stopped() || now() >= self.times[1];
         if self.is_over || now() >= self.next_sample {
             self.sample();

@@ -1,10 +1,12 @@
 //! Gives up the privilege that the front end was started with.
 
-use std::ffi::{CString, OsString};
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
+use std::process::Command;
 
 use anyhow::{Context, Result};
-use nix::unistd::{self, Gid, Uid, User};
+use itertools::Itertools;
+use nix::unistd::{self, Gid, Uid};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use rustix::thread::CapabilitySet;
 
@@ -35,17 +37,19 @@ pub fn become_caller() -> Result<Environment> {
 }
 
 fn become_user(uid: Uid, gid: Gid) -> Result<Environment> {
-    let user = User::from_uid(uid)?;
-    match &user {
-        Some(user) => unistd::initgroups(&CString::new(&*user.name)?, gid)?,
-        None => unistd::setgroups(&[gid])?,
-    }
+    // The system's own programs ask LDAP and the like, which a static binary cannot.
+    let ask = |program: &str, arguments: [&str; 2]| {
+        let output = Command::new(program).args(arguments).env_clear().env("PATH", "/usr/bin:/bin").output();
+        String::from_utf8_lossy(&output.map(|it| it.stdout).unwrap_or_default()).trim_end().to_owned()
+    };
+    let (entry, groups) = (ask("getent", ["passwd", &uid.to_string()]), ask("id", ["-G", &uid.to_string()]));
+    let groups = groups.split(' ').filter_map(|group| group.parse().ok().map(Gid::from_raw));
+    unistd::setgroups(&groups.chain([gid]).unique().collect_vec())?;
     unistd::setresgid(gid, gid, gid)?;
     unistd::setresuid(uid, uid, uid)?;
     set_dumpable_behavior(DumpableBehavior::Dumpable)?;
-    let variables = |user: User| {
-        let name = OsString::from(user.name);
-        [("HOME", user.dir.into()), ("SHELL", user.shell.into()), ("USER", name.clone()), ("LOGNAME", name)]
-    };
-    Ok(user.into_iter().flat_map(variables).map(|(name, value)| (name.into(), value)).collect())
+    let [name, _, _, _, _, home, shell] = entry.split(':').collect_vec()[..] else { return Ok(Vec::new()) };
+    Ok([("HOME", home), ("SHELL", shell), ("USER", name), ("LOGNAME", name)]
+        .map(|(name, value)| (name.into(), value.into()))
+        .into())
 }

@@ -25,7 +25,7 @@ pub fn calibrate(links: &mut Links, maps: &mut Maps, rings: &mut Rings) -> Resul
     let space = AddressSpace::of(pid.main_thread())?;
     let code = space.files.iter().find(|it| it.addresses.contains(&first)).context("our own code is in no file")?;
     maps.set_mappings(pid, [Placed { addresses: code.addresses.clone(), offset: code.offset, file: OWN_FILE }].iter())?;
-    maps.adopt(pid);
+    maps.adopt(pid, 0);
     let file = File::open("/proc/self/exe")?;
     for (role, action, distance) in [(Role::Leave, Action::Return, EXIT_OFFSET), (Role::Enter, Action::Enter, 0)] {
         let site = |start| (start + distance - code.addresses.start + code.offset, Site::new(action, OWN_REGION));

@@ -19,6 +19,7 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
+use super::Stimulus;
 use crate::kernel::Holds;
 use crate::model::{Tid, now};
 
@@ -74,14 +75,12 @@ impl Mailbox {
 
 /// Dropping it releases every thread.
 pub struct Catchers {
-    pub caught: Receiver<Caught>,
     holds: Arc<Mutex<Holds>>,
     mailboxes: Vec<Mailbox>,
 }
 
 impl Catchers {
-    pub fn start(holds: Holds) -> Result<Self> {
-        let (sender, caught) = channel();
+    pub fn start(holds: Holds, sender: &Sender<Stimulus>) -> Result<Self> {
         let cpus = holds.cpus;
         let holds = Arc::new(Mutex::new(holds));
         let mut mailboxes = Vec::new();
@@ -100,7 +99,7 @@ impl Catchers {
             })?;
             mailboxes.push(mailbox);
         }
-        Ok(Self { caught, holds, mailboxes })
+        Ok(Self { holds, mailboxes })
     }
 }
 
@@ -126,7 +125,7 @@ struct Catcher {
     holds: Arc<Mutex<Holds>>,
     mailbox: Mailbox,
     inbox: Receiver<Option<Tid>>,
-    caught: Sender<Caught>,
+    caught: Sender<Stimulus>,
     cpus: [u32; 2],
 }
 
@@ -140,7 +139,7 @@ impl Catcher {
             let _ = poll(&mut sources, (!releasing.is_empty()).then_some(&RETRY));
             let _ = rustix::io::read(&self.mailbox.1, &mut [0; 8]);
             while let Some(caught) = self.catch() {
-                self.caught.send(caught).ok()?;
+                self.caught.send(Stimulus::Caught(caught)).ok()?;
             }
             loop {
                 match self.inbox.try_recv() {

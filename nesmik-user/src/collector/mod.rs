@@ -19,9 +19,10 @@ use std::io::{self, BufWriter, Read};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, Sender, channel};
 
 use anyhow::Result;
-pub use protocol::{Call, Job, Report, Request, Stack, Targets, ThreadAtAttach, receive, send};
+pub use protocol::{Call, Job, Measuring, Mode, Order, Report, Request, Stack, ThreadAtAttach, receive, send};
 pub use rights::{has_privilege, set_capabilities};
 pub use sampling::announce_counters;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTOU};
@@ -31,6 +32,24 @@ use crate::model::Pid;
 const MAX_REQUEST_BYTES: u64 = 16 << 20;
 /// Lets a batch of records through in one write.
 const PIPE_BYTES: usize = 1 << 20;
+
+/// What the planning thread waits for.
+enum Stimulus {
+    Caught(catcher::Caught),
+    Order(Order),
+}
+
+struct Inbox {
+    post: Sender<Stimulus>,
+    stimuli: Receiver<Stimulus>,
+    stop: Arc<AtomicBool>,
+}
+
+impl Inbox {
+    fn has_stopped(&self) -> bool {
+        self.stop.load(Ordering::Relaxed)
+    }
+}
 
 /// Serves one request from standard input, until that is closed.
 pub fn serve() -> Result<()> {
@@ -46,14 +65,21 @@ pub fn serve() -> Result<()> {
     let Some(request) = receive::<Request>(io::stdin().take(MAX_REQUEST_BYTES)) else { return Ok(()) };
     crate::kernel::start_logging(request.options);
     let served = rights::Rights::limit(request.options).and_then(|rights| {
-        let closed = stop.clone();
+        let (post, stimuli) = channel();
+        let inbox = Inbox { post: post.clone(), stimuli, stop: stop.clone() };
         std::thread::spawn(move || {
-            let _ = io::copy(&mut io::stdin(), &mut io::sink());
-            closed.store(true, Ordering::Relaxed);
+            let orders = std::iter::from_fn(|| receive(io::stdin().take(MAX_REQUEST_BYTES)));
+            orders.for_each(|order| _ = post.send(Stimulus::Order(order)));
+            stop.store(true, Ordering::Relaxed);
         });
-        match request.job {
-            Job::Stacks(ref pids) => send(&mut output, &Report::Stacks(stacks::take(pids, &request, rights)?)),
-            Job::Measure { .. } => session::run(&request, rights, &stop, &mut output),
+        match &request.job {
+            Job::Stacks(targets) => send(&mut output, &Report::Stacks(stacks::take(targets, &request, rights)?)),
+            Job::Measure(targets, measuring) => loop {
+                session::run(&request, targets, measuring, rights, &inbox, &mut output)?;
+                if measuring.mode != Mode::Monitor || inbox.has_stopped() {
+                    return Ok(());
+                }
+            },
         }
     });
     // If the front end is gone, nobody is left to tell.

@@ -17,6 +17,7 @@ use crate::model::{
 };
 
 use crate::plan::Selection;
+use crate::targets::Targets;
 
 #[derive(Serialize, Deserialize)]
 pub struct Request {
@@ -27,15 +28,31 @@ pub struct Request {
 
 #[derive(Serialize, Deserialize)]
 pub enum Job {
-    Measure { targets: Targets, selection: Selection, wishes: Wishes, duration: Option<Duration> },
-    Stacks(Vec<Pid>),
+    Measure(Targets, Box<Measuring>),
+    Stacks(Targets),
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Targets {
-    Running(Vec<Pid>),
-    /// The next process that the front end starts.
-    Launched,
+pub struct Measuring {
+    pub selection: Selection,
+    pub wishes: Wishes,
+    pub duration: Option<Duration>,
+    pub mode: Mode,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Mode {
+    Alone,
+    /// It says that it is ready, and begins on [`Order::Go`].
+    Together,
+    /// It begins anew after each duration, which frees all that it has gathered, and follows no messages.
+    Monitor,
+}
+
+/// What the front end says while measuring.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    Go,
 }
 
 /// While measuring, reports come in the order of time.
@@ -55,6 +72,8 @@ pub enum Report {
     /// About one region, or all.
     Doubt(Option<RegionId>, Doubt),
     Unprobed(Unprobed),
+    /// A process that descends from no target has become one, as of this time.
+    Joined(Pid, Nanos),
     Process(Process),
     Library(Pid, Library),
     Communicator(CommunicatorId, Communicator),
@@ -65,6 +84,7 @@ pub enum Report {
     /// A pattern that has found no function, and what to tell the user.
     Unmatched(Pattern, String),
     Warning(String),
+    Ready,
     Attached {
         time: Nanos,
         /// The same since 1970, and on `CLOCK_MONOTONIC_RAW`.

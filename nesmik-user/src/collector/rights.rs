@@ -63,6 +63,11 @@ impl Rights {
         Ok(())
     }
 
+    /// Narrows whose programs we watch to those that the caller may trace.
+    pub fn watched(self, user: Option<u32>) -> Option<u32> {
+        self.is_borrowed.then(|| geteuid().as_raw()).or(user)
+    }
+
     /// Only the caller may have its children followed.
     pub fn check_parent(self, pid: Pid) -> Result<()> {
         ensure!(!self.is_borrowed || pid.0 == std::os::unix::process::parent_id(), "process {pid} is not the caller");

@@ -1,143 +1,217 @@
 //! One measurement, from the attach to the detach.
 
 use std::io::Write;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
+use std::thread::Thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use nesmik_common::record::Topic;
+use itertools::Itertools;
+use nesmik_common::record::{Notice, Topic};
 
 use super::calibration::calibrate;
 use super::catcher::{Catchers, Caught};
 use super::handles::Handles;
-use super::protocol::{Job, Report, Request, Targets, ThreadAtAttach};
+use super::protocol::{Measuring, Mode, Order, Report, Request, ThreadAtAttach};
 use super::pump::{Outbox, Pump};
 use super::rights::Rights;
 use super::sampling::{announce_counters, read_threads, sample_during};
-use super::seeding;
 use super::tracker::Tracker;
+use super::{Inbox, Stimulus, seeding};
 use crate::counters::{Plan, Sampler};
 use crate::kernel::Kernel;
 use crate::model::{Doubt, Pid, RegionId, Tid, now};
-use crate::targets;
+use crate::targets::{self, Criterion, Targets};
 
 /// How often we look for hot functions and for the end: while the job is new to us, and later.
 const TICKS: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(100)];
 const NEW: Duration = Duration::from_secs(2);
 const PATROL_PERIOD: Duration = Duration::from_secs(1);
 
-pub fn run(request: &Request, rights: Rights, stop: &AtomicBool, output: &mut (impl Write + Send)) -> Result<()> {
-    let Job::Measure { targets, selection, wishes, duration } = &request.job else { return Ok(()) };
-    if let Targets::Running(roots) = targets {
-        roots.iter().try_for_each(|&pid| rights.check_target(pid))?;
-    } else {
+pub fn run(
+    request: &Request,
+    targets: &Targets,
+    measuring: &Measuring,
+    rights: Rights,
+    inbox: &Inbox,
+    output: &mut (impl Write + Send),
+) -> Result<()> {
+    targets.named().iter().try_for_each(|&pid| rights.check_target(pid))?;
+    if *targets == Targets::Launched {
         rights.check_parent(request.front_end)?;
     }
-    let mut plan = Plan::of(wishes)?;
+    let mut plan = Plan::of(&measuring.wishes)?;
     // They tell of other users' jobs too.
-    let mut sampler = rights.as_caller(|| Sampler::open(&plan.sampled))?;
+    let sampler = rights.as_caller(|| Sampler::open(&plan.sampled));
+    let mut sampler = if measuring.mode == Mode::Monitor { sampler.unwrap_or_default() } else { sampler? };
     let mut kernel = Kernel::new(request.options, &mut plan)?;
     let (mut links, mut maps, mut rings) = (kernel.start()?, kernel.maps()?, kernel.rings()?);
     let costs = calibrate(&mut links, &mut maps, &mut rings)?;
     let (pump, outbox) = Pump::new(rings);
     outbox.send(Report::Costs(costs));
     announce_counters(&plan, kernel.formulas.clone(), &mut sampler).for_each(|report| outbox.send(report));
-    let tracker = Tracker::new(selection.clone(), maps, links, rights, outbox.clone());
-    let catchers = Catchers::start(kernel.holds()?)?;
+    let mut tracker = Tracker::new(measuring.selection.clone(), maps, links, rights, outbox.clone());
+    tracker.skips_handles = measuring.mode == Mode::Monitor;
+    let catchers = Catchers::start(kernel.holds()?, &inbox.post)?;
 
+    let stop = &*inbox.stop;
     std::thread::scope(|scope| {
         let pump = scope.spawn(|| pump.run(output).inspect_err(|_| stop.store(true, Ordering::Relaxed)));
-        let mut session = Session { tracker, catchers, handles: Handles::default(), outbox, launcher: None };
-        let attached = match targets {
-            Targets::Running(roots) => session.attach(roots, request.front_end, &mut kernel),
-            Targets::Launched => {
-                session.tracker.maps.adopt(request.front_end);
-                session.launcher = Some(request.front_end);
-                Ok(Vec::new())
-            }
+        let (handles, front_end, may_begin) = (Handles::default(), request.front_end, measuring.mode != Mode::Together);
+        let mut session = Session {
+            tracker,
+            kernel,
+            catchers,
+            handles,
+            outbox,
+            inbox,
+            targets,
+            front_end,
+            may_begin,
+            pump: pump.thread().clone(),
         };
-        let measured = attached.and_then(|threads| {
-            session.tracker.maps.finish_seeding()?;
-            let outbox = session.outbox.clone();
-            let readings = if session.launcher.is_none() { read_threads(&mut kernel)? } else { None };
-            outbox.send(Report::attached_now(threads));
-            readings.into_iter().for_each(|report| outbox.send(report));
-            let deadline = duration.and_then(|it| Instant::now().checked_add(it));
-            let followed = sample_during(&mut sampler, wishes.period(), &outbox, || {
-                pump.thread().unpark();
-                session.follow(&mut kernel, deadline, stop)?;
-                if session.tracker.maps.targets().next().is_some() { read_threads(&mut kernel) } else { Ok(None) }
-            });
-            let followed = followed.map(|readings| readings.into_iter().for_each(|report| outbox.send(report)));
-            outbox.send(Report::Detached(now()));
-            followed
-        });
-        session.finish(kernel);
+        let measured = session.attach(rights).and_then(|threads| session.measure(threads, measuring, &mut sampler));
+        session.finish();
         pump.thread().unpark();
         measured.and(pump.join().map_err(|_| anyhow!("passing on the events failed"))?)
     })
 }
 
-struct Session {
+struct Session<'a> {
     tracker: Tracker,
+    kernel: Kernel,
     catchers: Catchers,
     handles: Handles,
     outbox: Outbox,
-    /// The front end, which is a target until it has started the command.
-    launcher: Option<Pid>,
+    pump: Thread,
+    inbox: &'a Inbox,
+    targets: &'a Targets,
+    /// It is a target until it has started the command.
+    front_end: Pid,
+    may_begin: bool,
 }
 
-impl Session {
-    fn attach(&mut self, roots: &[Pid], front_end: Pid, kernel: &mut Kernel) -> Result<Vec<ThreadAtAttach>> {
-        let mut tasks = kernel.tasks()?;
-        let family = || targets::family(roots, &[super::own_pid(), front_end]);
+impl Session<'_> {
+    fn attach(&mut self, rights: Rights) -> Result<Vec<ThreadAtAttach>> {
+        if *self.targets == Targets::Launched {
+            self.tracker.maps.adopt(self.front_end, 0);
+            return Ok(Vec::new());
+        }
         // The files are read first, while no fork of the job can be kept waiting for that.
-        family()?.into_iter().for_each(|pid| self.tracker.survey(pid));
+        self.targets.now(self.front_end)?.into_iter().for_each(|pid| self.tracker.survey(pid));
+        if let Targets::Watched { user, .. } = *self.targets {
+            self.tracker.maps.watch(rights.watched(user))?;
+        }
         // What an adopted process starts is adopted by the kernel; what it started just before is found next time.
-        while family()?.into_iter().filter(|&pid| self.tracker.adopt(pid)).count() > 0 {}
-        for (pattern, text) in self.tracker.planner.explain_unmatched() {
-            self.outbox.send(Report::Unmatched(pattern, text));
+        while self.targets.now(self.front_end)?.into_iter().filter(|&pid| self.tracker.adopt(pid)).count() > 0 {}
+        // Where more programs may come, that is known only at the end.
+        if self.targets.criterion().is_none() {
+            for (pattern, text) in self.tracker.planner.explain_unmatched() {
+                self.outbox.send(Report::Unmatched(pattern, text));
+            }
         }
         self.tracker.sync()?;
         // A library may have been loaded before the loader's probe was in.
         self.tracker.maps.targets().collect::<Vec<_>>().into_iter().for_each(|pid| self.tracker.survey(pid));
         self.answer(Duration::ZERO, false)?;
-        let seeded = seeding::seed(&mut self.tracker, &mut tasks)?;
+        let seeded = seeding::seed(&mut self.tracker, &mut self.kernel.tasks()?)?;
         if !seeded.is_whole {
             self.outbox.send(Report::Doubt(None, Doubt::OpenAtAttach));
         }
         Ok(seeded.threads)
     }
 
-    fn follow(&mut self, kernel: &mut Kernel, deadline: Option<Instant>, stop: &AtomicBool) -> Result<()> {
+    fn measure(&mut self, threads: Vec<ThreadAtAttach>, measuring: &Measuring, sampler: &mut Sampler) -> Result<()> {
+        self.tracker.maps.finish_seeding()?;
         super::catcher::hurry();
+        self.outbox.send(Report::Ready);
+        self.pump.unpark();
+        while !self.may_begin {
+            if self.inbox.has_stopped() {
+                return Ok(());
+            }
+            self.answer(TICKS[1], false)?;
+        }
+        let readings = if *self.targets == Targets::Launched { None } else { read_threads(&mut self.kernel)? };
+        let outbox = self.outbox.clone();
+        outbox.send(Report::attached_now(threads));
+        readings.into_iter().for_each(|report| outbox.send(report));
+        let deadline = measuring.duration.and_then(|it| Instant::now().checked_add(it));
+        let followed = sample_during(sampler, measuring.wishes.period(), &outbox, || {
+            self.pump.unpark();
+            self.follow(deadline)?;
+            if self.tracker.maps.targets().next().is_some() { read_threads(&mut self.kernel) } else { Ok(None) }
+        });
+        let followed = followed.map(|readings| readings.into_iter().for_each(|report| outbox.send(report)));
+        outbox.send(Report::Detached(now()));
+        followed
+    }
+
+    fn is_over(&self) -> bool {
+        self.inbox.has_stopped()
+            || self.tracker.maps.targets().next().is_none() && self.targets.criterion().is_none_or(Criterion::is_over)
+    }
+
+    fn follow(&mut self, deadline: Option<Instant>) -> Result<()> {
         let (started, mut patrolled) = (Instant::now(), Instant::now());
-        while !stop.load(Ordering::Relaxed) && self.tracker.maps.targets().next().is_some() {
+        while !self.is_over() {
             let tick = TICKS[usize::from(started.elapsed() > NEW)];
             let left = deadline.map_or(tick, |deadline| deadline.saturating_duration_since(Instant::now()));
             if left.is_zero() {
                 break;
             }
             self.answer(left.min(tick), true)?;
-            kernel.flush_log();
+            self.kernel.flush_log();
             if patrolled.elapsed() > PATROL_PERIOD {
                 self.tracker.patrol();
+                self.find_newcomers()?;
                 patrolled = Instant::now();
             }
         }
         Ok(())
     }
 
-    /// Gives the threads that are held what they wait for, and lets them go.
+    /// A process can move into a cgroup in mid-run, and nothing tells us.
+    fn find_newcomers(&mut self) -> Result<()> {
+        if !matches!(self.targets.criterion(), Some(Criterion::Cgroup(_))) {
+            return Ok(());
+        }
+        let mut newcomers = self.targets.now(self.front_end)?;
+        newcomers.retain(|&pid| self.tracker.maps.since(pid).is_none());
+        newcomers.iter().for_each(|&pid| self.tracker.welcome(pid, now()));
+        self.tracker.sync()?;
+        if newcomers.iter().filter_map(|pid| self.tracker.targets.get(pid)).any(|it| self.tracker.has_regions(it)) {
+            self.outbox.send(Report::Doubt(None, Doubt::LateProbes));
+        }
+        Ok(())
+    }
+
+    /// Whether the notice is about a target, or about one that is to become one.
+    fn concerns_us(&mut self, notice: &Notice) -> bool {
+        let pid = Pid(notice.pid);
+        if notice.topic != Topic::Stranger as u8 {
+            return true;
+        }
+        if self.targets.criterion().is_some_and(|criterion| criterion.includes(pid)) {
+            self.tracker.welcome(pid, notice.time);
+        }
+        self.tracker.maps.since(pid).is_some()
+    }
+
+    /// Carries out orders, gives the threads that are held what they wait for, and lets them go.
     fn answer(&mut self, patience: Duration, is_measuring: bool) -> Result<()> {
-        let first = self.catchers.caught.recv_timeout(patience).ok();
-        let mut caught: Vec<Caught> = first.into_iter().chain(self.catchers.caught.try_iter()).collect();
+        let first = self.inbox.stimuli.recv_timeout(patience).ok();
+        let mut caught = Vec::new();
+        for stimulus in first.into_iter().chain(self.inbox.stimuli.try_iter()).collect_vec() {
+            match stimulus {
+                Stimulus::Caught(held) => caught.extend(Some(held).filter(|held| self.concerns_us(&held.notice))),
+                Stimulus::Order(Order::Go) => self.may_begin = true,
+            }
+        }
         caught.sort_by_key(|caught| caught.notice.time);
         for Caught { notice, stop } in &caught {
-            if notice.topic == Topic::Fork as u8
-                && let Some(launcher) = self.launcher.take()
-            {
-                self.tracker.abandon(launcher);
+            if notice.topic == Topic::Fork as u8 && *self.targets == Targets::Launched {
+                self.tracker.abandon(self.front_end);
             }
             self.tracker.notice(notice);
             if notice.is_deferred != 0 && stop.is_some() {
@@ -159,8 +233,9 @@ impl Session {
         Ok(())
     }
 
-    fn finish(self, kernel: Kernel) {
+    fn finish(self) {
         drop(self.catchers);
+        self.inbox.stimuli.try_iter().for_each(drop);
         let foreign_hits = self.tracker.maps.foreign_hits();
         if foreign_hits > 0 {
             self.tracker.warn(format!(
@@ -169,7 +244,7 @@ impl Session {
             ));
         }
         std::thread::scope(|scope| {
-            scope.spawn(|| drop(kernel));
+            scope.spawn(|| drop(self.kernel));
             self.tracker.finish();
         });
     }

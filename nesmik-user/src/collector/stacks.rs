@@ -8,18 +8,18 @@ use super::protocol::{Call, Request, Stack};
 use super::rights::Rights;
 use crate::apis::Meaning;
 use crate::kernel::Kernel;
-use crate::model::{Pid, Process};
+use crate::model::Process;
 use crate::plan::{Class, Planner, Selection};
 use crate::snapshot::{self, StackFrame};
 use crate::symbols::source_name;
-use crate::targets::{self, AddressSpace};
+use crate::targets::{self, AddressSpace, Targets};
 
-pub fn take(roots: &[Pid], request: &Request, rights: Rights) -> Result<Vec<Stack>> {
-    roots.iter().try_for_each(|&pid| rights.check_target(pid))?;
+pub fn take(targets: &Targets, request: &Request, rights: Rights) -> Result<Vec<Stack>> {
+    targets.named().iter().try_for_each(|&pid| rights.check_target(pid))?;
     let mut kernel = Kernel::new(request.options, &mut Default::default())?;
     let mut planner = Planner::new(Selection::default());
     let mut found = HashMap::new();
-    for pid in targets::family(roots, &[super::own_pid(), request.front_end])? {
+    for pid in targets.now(request.front_end)? {
         let Some(thread) = targets::live_thread(pid).filter(|&thread| rights.may_follow(thread)) else { continue };
         let Ok(space) = AddressSpace::of(thread) else { continue };
         let layout = planner.survey(&space);
@@ -28,7 +28,7 @@ pub fn take(roots: &[Pid], request: &Request, rights: Rights) -> Result<Vec<Stac
     }
     let mut maps = kernel.maps()?;
     let mut tasks = kernel.tasks()?;
-    found.keys().for_each(|&pid| _ = maps.adopt(pid));
+    found.keys().for_each(|&pid| _ = maps.adopt(pid, 0));
     let layouts = found.iter().map(|(&pid, (_, layout))| (pid, layout)).collect();
     let stacks = snapshot::take(&mut tasks, &planner.files, &layouts)?.into_iter().map(|stack| {
         let (process, layout) = &found[&stack.pid];

@@ -16,7 +16,7 @@ use super::pump::Outbox;
 use super::rights::Rights;
 use crate::apis::mpi::Library;
 use crate::kernel::{Links, Maps, Scope};
-use crate::model::{Doubt, Pid, Process, RegionId, Tid};
+use crate::model::{Doubt, Nanos, Pid, Process, RegionId, Tid};
 use crate::plan::{Class, FileId, Layout, Planner, Selection};
 use crate::targets::{self, AddressSpace};
 
@@ -48,8 +48,8 @@ pub struct Tracker {
     is_shared: HashMap<FileId, bool>,
     /// The handles that the kernel knows of each process.
     handles: HashMap<Pid, HashSet<Pair>>,
-    /// Whether the kernel has no room for more, so that nothing is captured any longer.
-    is_full: bool,
+    /// Whether calls with handles go uncaptured: nobody wants their messages, or the kernel has no room for more.
+    pub skips_handles: bool,
     /// The processes whose code has changed since the last [`Self::sync`].
     changed: BTreeSet<Pid>,
     /// The processes that we have said we do not measure.
@@ -59,8 +59,21 @@ pub struct Tracker {
 impl Tracker {
     pub fn new(selection: Selection, maps: Maps, links: Links, rights: Rights, outbox: Outbox) -> Self {
         let (planner, describer) = (Planner::new(selection), Describer::start(outbox.clone()));
-        let (targets, is_shared, handles, is_full, changed, refused) = Default::default();
-        Self { planner, maps, targets, links, rights, outbox, describer, is_shared, handles, is_full, changed, refused }
+        let (targets, is_shared, handles, skips_handles, changed, refused) = Default::default();
+        Self {
+            planner,
+            maps,
+            targets,
+            links,
+            rights,
+            outbox,
+            describer,
+            is_shared,
+            handles,
+            skips_handles,
+            changed,
+            refused,
+        }
     }
 
     /// Looks at what a process is running now.
@@ -97,7 +110,8 @@ impl Tracker {
         let target = self.targets.entry(pid).or_default();
         let before = target.process.clone();
         if before.pid != pid || before.since != since {
-            let process = Process { pid, since, program: targets::program(thread), ..Process::default() };
+            let process =
+                Process { pid, since, program: targets::program(thread), job: targets::job(pid), ..Process::default() };
             let siblings = targets::local_ranks(&targets::environment(thread)).unwrap_or(0) as usize;
             *target = Target { process, siblings, ..Target::default() };
         }
@@ -124,13 +138,22 @@ impl Tracker {
         if !self.targets.contains_key(&pid) {
             self.survey(pid);
         }
-        let is_new = self.targets.contains_key(&pid) && self.maps.adopt(pid);
+        let is_new = self.targets.contains_key(&pid) && self.maps.adopt(pid, 0);
         // If it ended before the kernel knew it, nothing else would ever remove it.
         if targets::live_thread(pid).is_none() {
             self.abandon(pid);
             return false;
         }
         is_new
+    }
+
+    /// Makes a target of a process that has come to fit what we watch for.
+    pub fn welcome(&mut self, pid: Pid, since: Nanos) {
+        if self.rights.may_follow(pid.main_thread()) && self.maps.adopt(pid, since) {
+            self.forget(pid);
+            self.outbox.send(Report::Joined(pid, since));
+            self.adopt(pid);
+        }
     }
 
     pub fn abandon(&mut self, pid: Pid) {
@@ -152,7 +175,7 @@ impl Tracker {
     pub fn remember(&mut self, pid: Pid, key: Pair, known: Known) {
         self.handles.entry(pid).or_default().insert(key);
         // Without room, every use of the handle would hold its thread.
-        if !self.maps.set_known(key, known) && !std::mem::replace(&mut self.is_full, true) {
+        if !self.maps.set_known(key, known) && !std::mem::replace(&mut self.skips_handles, true) {
             self.warn(
                 "the job has more than 131,072 communicators and datatypes; messages are unknown from here on".into(),
             );
@@ -165,7 +188,7 @@ impl Tracker {
         let (pid, region) = (Pid(notice.pid), RegionId(notice.region));
         match Topic::from_wire(notice.topic) {
             Some(Topic::Fork) => self.forked(Pid(notice.address as u32), pid, notice),
-            Some(Topic::Exec | Topic::Load) => self.survey(pid),
+            Some(Topic::Exec | Topic::Load | Topic::Stranger) => self.survey(pid),
             Some(Topic::MainThreadExit) => self.change_thread(pid),
             // Unless its id is in use again already.
             Some(Topic::ProcessExit) if self.maps.since(pid).is_none() => self.forget(pid),
@@ -232,7 +255,7 @@ impl Tracker {
             // First the flags, so that no call from an unknown site slips through while the exits move.
             for region in take(&mut self.planner.changed_regions) {
                 let mut state = self.planner.state(region);
-                if self.is_full && state.capture.handles[0].argument != 0 {
+                if self.skips_handles && state.capture.handles[0].argument != 0 {
                     state.capture = Default::default();
                 }
                 self.maps.set_region(region, state)?;

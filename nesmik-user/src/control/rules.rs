@@ -3,6 +3,7 @@
 use super::{Directive, Level};
 use crate::model::{Name, Pattern, RegionId};
 
+#[derive(Default)]
 pub struct Rules {
     directives: Vec<Directive>,
     /// Per directive: whether its text is some region's own name, and so no glob.

@@ -9,7 +9,8 @@ use super::{Event, Pmus, Sampled};
 use crate::model::{Gauge, Quantity};
 
 const CAS_COUNT: &str = "UNC_M_CAS_COUNT";
-const DIRECTIONS: [(&str, fn(u32) -> Quantity); 2] = [("RD", Quantity::Reads), ("WR", Quantity::Writes)];
+type OfChannel = fn(u32) -> Quantity;
+const DIRECTIONS: [(&str, OfChannel); 2] = [("RD", Quantity::Reads), ("WR", Quantity::Writes)];
 
 /// How a kind of memory controller counts its reads and its writes. Several terms are added up.
 struct Controller {

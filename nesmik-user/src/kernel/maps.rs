@@ -46,6 +46,7 @@ pub struct Maps {
     seeds: HashMap<MapData, u32, Raw<Stack>>,
     frames: HashMap<MapData, Raw<Pair>, Raw<Chunk>>,
     seeded: Array<MapData, u32>,
+    watched: Array<MapData, u64>,
     foreign_hits: PerCpuArray<MapData, u64>,
     notices: RingBuf<MapData>,
     mappings: HashMap<MapData, u32, Raw<Mappings>>,
@@ -64,6 +65,7 @@ impl Maps {
             seeds: take(ebpf, "SEEDS")?,
             frames: take(ebpf, "FRAMES")?,
             seeded: take(ebpf, "SEEDED")?,
+            watched: take(ebpf, "WATCHED")?,
             foreign_hits: take(ebpf, "FOREIGN_HITS")?,
             notices: take(ebpf, "NOTICES")?,
             mappings: take(ebpf, "MAPPINGS")?,
@@ -72,9 +74,14 @@ impl Maps {
         })
     }
 
-    /// Makes a running process a target, and returns whether it was none.
-    pub fn adopt(&mut self, pid: Pid) -> bool {
-        self.processes.insert(pid.0, 0, aya_obj::generated::BPF_NOEXIST.into()).is_ok()
+    /// Makes a running process a target, and returns whether it was none. See [`crate::model::Process::since`].
+    pub fn adopt(&mut self, pid: Pid, since: Nanos) -> bool {
+        self.processes.insert(pid.0, since, aya_obj::generated::BPF_NOEXIST.into()).is_ok()
+    }
+
+    /// From here on, each new program of this user, or of any, is held until we have looked at it.
+    pub fn watch(&mut self, user: Option<u32>) -> Result<()> {
+        Ok(self.watched.set(0, user.map_or(u64::MAX, |user| u64::from(user) + 1), 0)?)
     }
 
     pub fn disown(&mut self, pid: Pid) {

@@ -3,22 +3,22 @@
 mod annotations;
 mod log;
 mod meter;
+mod monitor;
 mod mpi;
 mod process;
 mod processes;
 mod regions;
+mod reports;
 mod teams;
 mod thread;
 mod tree;
 
 use anyhow::Result;
-use nesmik_common::record::Record;
+pub use monitor::{Look, Monitor, RankState};
 use processes::Processes;
-use regions::{ProbeId, Regions};
-use thread::Context;
 
 use crate::collector::Report;
-use crate::control::{Directive, Rules};
+use crate::control::Directive;
 use crate::model::{Doubt, Nanos, Pattern, Process, Region, Tid};
 use crate::recording::{Entry, Event, Recording, Run, Sample, Tables, ThreadId, Writer};
 
@@ -28,20 +28,20 @@ pub struct Measurement {
     writer: Writer,
     run: Run,
     processes: Processes,
-    /// The attach, on the monotonic clock.
-    origin: Option<Nanos>,
-    pub records: u64,
 }
 
 impl Measurement {
     pub fn new(writer: Writer, run: Run, directives: Vec<Directive>) -> Self {
-        let context = Context {
-            regions: Regions::new(Rules::new(directives)),
-            log: log::Log::default(),
-            counters: Default::default(),
-        };
-        let processes = Processes::new(context, mpi::Network::new(run.is_late));
-        Self { writer, run, processes, origin: None, records: 0 }
+        Self { writer, processes: Processes::new(run.level, directives, run.is_late), run }
+    }
+
+    pub fn records(&self) -> u64 {
+        self.processes.records
+    }
+
+    /// Takes effect at the attach.
+    pub fn set_tardy(&mut self, is_tardy: bool) {
+        self.run.is_tardy = is_tardy;
     }
 
     pub fn writer(&self) -> &Writer {
@@ -72,73 +72,34 @@ impl Measurement {
     }
 
     pub fn add(&mut self, report: Report) -> Result<()> {
-        self.processes.forget_events();
-        let origin = self.origin.unwrap_or(Nanos::MAX);
+        self.processes.follow(&report);
         let mut is_checkpoint = false;
-        let regions = &mut self.processes.context.regions;
         match report {
-            Report::Costs(costs) => (self.processes.costs, self.run.costs) = (costs, costs),
-            Report::Counters(all, formulas, gauges) => {
+            Report::Costs(costs) => self.run.costs = costs,
+            Report::Counters(all, _, gauges) => {
                 self.run.has_timeline |= !gauges.is_empty();
-                (self.run.counters, self.run.gauges) = (all.clone(), gauges);
-                self.processes.context.counters = meter::Counters { all, formulas }.into();
+                (self.run.counters, self.run.gauges) = (all, gauges);
             }
-            Report::Readings(readings) => self.processes.read(readings),
             Report::Sample(time, counts) => {
-                self.writer.add_sample(&Sample { time: time.saturating_sub(origin), counts })
+                self.writer.add_sample(&Sample { time: self.processes.since_attach(time), counts })
             }
-            Report::Region(_, region, meaning) => regions.add_probe(region, meaning),
-            Report::Source(id, source) => regions.set_source(ProbeId(id.0), source),
-            Report::Doubt(Some(id), doubt) => regions.doubt(regions.probe(ProbeId(id.0)).region, doubt),
             Report::Doubt(None, doubt) => drop(self.writer.state().doubts.insert(doubt)),
             Report::Lost(count) => {
                 self.writer.state().lost_events = count;
                 self.writer.state().doubts.insert(Doubt::LostEvents);
-                self.processes.network.finish(&mut self.processes.context.log);
-                self.processes.live.values_mut().for_each(|live| live.mpi.forget_requests());
             }
             Report::Unprobed(unprobed) => self.writer.add(Entry::Unprobed(unprobed))?,
-            Report::Process(process) => self.processes.define(process),
-            Report::Library(pid, library) => {
-                self.processes.live.get_mut(&pid).into_iter().for_each(|live| live.mpi.library = library)
-            }
-            Report::Communicator(id, communicator) => {
-                self.processes.network.add_communicator(communicator.clone());
-                self.writer.add(Entry::Communicator(id, communicator))?;
-            }
-            Report::Captured(pid, tid, pieces) => self.processes.captured(pid, tid, &pieces),
-            Report::Held(pid, tid, duration) => self.processes.held(pid, tid, duration),
-            Report::Attached { time, wall, raw, threads } => {
+            Report::Communicator(id, communicator) => self.writer.add(Entry::Communicator(id, communicator))?,
+            Report::Attached { wall, raw, .. } => {
                 let is_late = self.processes.network.start();
                 self.writer.add(Entry::Run(Run { is_late, started: wall, started_raw: raw, ..self.run.clone() }))?;
-                self.origin = Some(time);
-                self.processes.start(self.run.level, threads);
                 is_checkpoint = true;
             }
-            Report::Records(bytes) => {
-                let mut rest = &*bytes;
-                while let Some((head, after)) = rest.split_at_checked(size_of::<Record>())
-                    && let record = bytemuck::pod_read_unaligned::<Record>(head)
-                    && let Some((pieces, after)) = after.split_at_checked(record.length.into())
-                {
-                    self.processes.reach(record.time.saturating_sub(origin));
-                    self.processes.add(&record, pieces);
-                    (rest, self.records) = (after, self.records + 1);
-                }
+            Report::Reached(_) => {
+                is_checkpoint = self.processes.context.log.time >= self.tables().state.end + CHECKPOINT_PERIOD
             }
-            Report::Reached(time) => {
-                self.processes.reach(time.saturating_sub(origin));
-                is_checkpoint = self.processes.context.log.time >= self.tables().state.end + CHECKPOINT_PERIOD;
-            }
-            Report::Detached(time) => {
-                self.processes.stop(time.saturating_sub(origin));
-                self.writer.state().is_finished = true;
-                is_checkpoint = true;
-            }
-            Report::Hello | Report::Unmatched(..) | Report::Warning(_) | Report::Stacks(_) | Report::Failed(_) => {}
-        }
-        if self.origin.is_none() {
-            self.processes.context.log.events.clear();
+            Report::Detached(_) => (self.writer.state().is_finished, is_checkpoint) = (true, true),
+            _ => {}
         }
         if is_checkpoint {
             self.save_totals()?;

@@ -7,21 +7,25 @@ use rustc_hash::FxHashMap;
 
 use super::mpi::Network;
 use super::process::{Ending, Live, note};
-use super::regions::ProbeId;
+use super::regions::{ProbeId, Regions};
 use super::thread::{Anchor, Call, Context, Thread};
 use crate::apis::Meaning;
 use crate::apis::openmp::Construct;
 use crate::collector::ThreadAtAttach;
-use crate::control::Level;
+use crate::control::{Directive, Level, Rules};
 use crate::model::{Costs, Nanos, Pid, Process, RegionKind, Tid};
 use crate::recording::{Anomaly, Entry, Step, ThreadId, ThreadSummary};
 
+#[derive(Default)]
 pub struct Processes {
     pub context: Context,
     pub network: Network,
     pub costs: Costs,
-    /// The run's level, once it has begun. Until then we follow the records, and measure nothing.
-    level: Option<Level>,
+    /// Outside all regions.
+    pub level: Level,
+    /// The attach, on the monotonic clock. Until then we follow the records, and measure nothing.
+    pub origin: Option<Nanos>,
+    pub records: u64,
     pub live: FxHashMap<Pid, Live>,
     /// The start of captures that are too long for one record.
     pieces: FxHashMap<Tid, Vec<u8>>,
@@ -36,21 +40,9 @@ pub struct Processes {
 }
 
 impl Processes {
-    pub fn new(context: Context, network: Network) -> Self {
-        let (costs, level, live, pieces, names, ended_threads, ended_processes, threads_seen) = Default::default();
-        Self {
-            context,
-            network,
-            costs,
-            level,
-            live,
-            pieces,
-            names,
-            ended_threads,
-            ended_processes,
-            threads_seen,
-            is_uncounted: false,
-        }
+    pub fn new(level: Level, directives: Vec<Directive>, is_late: bool) -> Self {
+        let context = Context { regions: Regions::new(Rules::new(directives)), ..Context::default() };
+        Self { context, level, network: Network::new(is_late), ..Self::default() }
     }
 
     pub fn describe(&self, id: ThreadId) -> Option<(&Process, Tid)> {
@@ -65,16 +57,20 @@ impl Processes {
     }
 
     pub fn reach(&mut self, time: Nanos) {
-        self.context.log.time = self.context.log.time.max(time);
+        self.context.log.time = self.context.log.time.max(self.since_attach(time));
+    }
+
+    fn present_level(&self) -> Level {
+        if self.origin.is_some() { self.level } else { Level::ForceOff }
     }
 
     fn new_live(&self, process: Process) -> Live {
-        Live::new(process, self.level.unwrap_or(Level::ForceOff))
+        Live::new(process, self.present_level())
     }
 
     pub fn define(&mut self, process: Process) {
         self.network.add_rank(&process);
-        if self.level.is_none() && !self.live.contains_key(&process.pid) {
+        if self.origin.is_none() && !self.live.contains_key(&process.pid) {
             self.live.insert(process.pid, self.new_live(process.clone()));
         }
         if let Some(live) = self.live.get_mut(&process.pid).filter(|live| live.process.since == process.since) {
@@ -83,7 +79,7 @@ impl Processes {
         }
     }
 
-    fn begin_process(&mut self, process: Process) -> &mut Thread {
+    pub fn begin_process(&mut self, process: Process) -> &mut Thread {
         let pid = process.pid;
         self.end_process(pid, false);
         self.live.insert(pid, self.new_live(process));
@@ -91,7 +87,7 @@ impl Processes {
     }
 
     fn thread(&mut self, pid: Pid, tid: Tid) -> (&mut Thread, &mut Context) {
-        let level = self.level.unwrap_or(Level::ForceOff);
+        let level = self.present_level();
         let live = self.live.entry(pid).or_insert_with(|| Live::new(Process { pid, ..Process::default() }, level));
         let (own_level, process, time) = (live.outer_level(), (pid, live.process.since), self.context.log.time);
         let thread = live.threads.entry(tid).or_insert_with(|| {
@@ -113,15 +109,15 @@ impl Processes {
 
     /// Starts afresh from the calls that are open: those of the snapshot that have not ended, and within them those
     /// that the probes have seen begin.
-    pub fn start(&mut self, level: Level, snapshot: Vec<ThreadAtAttach>) {
-        self.level = Some(level);
+    pub fn start(&mut self, snapshot: &[ThreadAtAttach]) {
+        let level = self.level;
         self.context.log.entries.clear();
         let mut open: FxHashMap<(Pid, Tid), Vec<(ProbeId, u64)>> = FxHashMap::default();
-        for ThreadAtAttach { pid, tid, open: frames } in snapshot {
+        for &ThreadAtAttach { pid, tid, open: ref frames } in snapshot {
             if self.live.get(&pid).is_some_and(|live| live.process.since == 0 && !live.ended.contains(&tid)) {
                 open.insert(
                     (pid, tid),
-                    frames.into_iter().map(|(region, position)| (ProbeId(region.0), position)).collect(),
+                    frames.iter().map(|&(region, position)| (ProbeId(region.0), position)).collect(),
                 );
             }
         }
@@ -194,10 +190,10 @@ impl Processes {
         }
     }
 
-    pub fn read(&mut self, readings: Vec<(Pid, Tid, Vec<u64>)>) {
+    pub fn read(&mut self, readings: &[(Pid, Tid, Vec<u64>)]) {
         for (pid, tid, values) in readings {
-            if let Some(thread) = self.live.get_mut(&pid).and_then(|live| live.threads.get_mut(&tid)) {
-                thread.read_counters(values.into_iter());
+            if let Some(thread) = self.live.get_mut(pid).and_then(|live| live.threads.get_mut(tid)) {
+                thread.read_counters(values.iter().copied());
             }
         }
     }
@@ -221,7 +217,7 @@ impl Processes {
 
     fn end_thread(&mut self, pid: Pid, tid: Tid, is_detach: bool) {
         let (Some(live), context) = (self.live.get_mut(&pid), &mut self.context) else { return };
-        live.ended.extend(self.level.is_none().then_some(tid));
+        live.ended.extend(self.origin.is_none().then_some(tid));
         let Some(thread) = live.threads.get_mut(&tid) else { return };
         thread.inherited.clear();
         thread.advance(context.log.time);

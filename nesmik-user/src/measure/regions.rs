@@ -34,6 +34,7 @@ pub struct Probe {
     pub milestone: Option<Milestone>,
 }
 
+#[derive(Default)]
 pub struct Regions {
     probes: Vec<(Probe, Capture, Option<Signature>)>,
     regions: Vec<Region>,
@@ -46,8 +47,7 @@ pub struct Regions {
 
 impl Regions {
     pub fn new(rules: Rules) -> Self {
-        let (probes, regions, by_label, annotations, changed) = Default::default();
-        Self { probes, regions, by_label, annotations, rules, changed }
+        Self { rules, ..Self::default() }
     }
 
     pub fn all(&self) -> &[Region] {

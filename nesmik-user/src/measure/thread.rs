@@ -15,6 +15,7 @@ use crate::model::{Nanos, RegionId, RegionKind};
 use crate::recording::{Clock, Clocks, Id, Step, ThreadId, ThreadSummary};
 
 /// What all threads share.
+#[derive(Default)]
 pub struct Context {
     pub regions: Regions,
     pub log: Log,

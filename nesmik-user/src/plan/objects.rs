@@ -48,7 +48,7 @@ const CLASSES: &[(Class, &str)] = &[
     (
         Class::Launcher,
         "mpirun mpirun.* mpiexec mpiexec.* orterun orted prterun prted hydra_* srun slurmstepd sh bash dash zsh ksh \
-         tcsh csh env sudo taskset numactl timeout bwrap",
+         tcsh csh env sudo taskset numactl timeout bwrap nesmik-trace",
     ),
 ];
 

@@ -1,11 +1,13 @@
 //! The processes to measure, as `/proc` shows them.
 
+mod choice;
 mod memory;
 mod rank;
 
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail};
+pub use choice::{Criterion, MARK, Targets, job};
 pub use memory::{AddressSpace, FileMapping, Memory};
 use procfs::process::StatFlags;
 pub use rank::{local_ranks, rank};
@@ -99,4 +101,10 @@ pub fn cpus(tid: Tid) -> Vec<u32> {
 pub fn node_cpus() -> u32 {
     use procfs::CurrentSI;
     procfs::KernelStats::current().map_or(0, |stats| stats.cpu_time.len() as u32)
+}
+
+/// What Slurm calls this node, or else its host name.
+pub fn node_name() -> String {
+    std::env::var("SLURMD_NODENAME")
+        .unwrap_or_else(|_| rustix::system::uname().nodename().to_string_lossy().into_owned())
 }

@@ -46,10 +46,14 @@ fn launcher(environment: &Environment) -> Option<(&'static Launcher, u32)> {
     LAUNCHERS.iter().find_map(|launcher| Some((launcher, number(environment, launcher.rank)?)))
 }
 
+pub fn is_launched(environment: &Environment) -> bool {
+    launcher(environment).is_some()
+}
+
 /// The rank of a process that has loaded MPI. Without a launcher, it is a world of its own.
 pub fn rank(pid: Pid, environment: &Environment) -> Rank {
     let Some((launcher, rank)) = launcher(environment) else {
-        return Rank { world: format!("process {pid}"), rank: 0, size: Some(1) };
+        return Rank { world: format!("process {pid} of {}", super::node_name()), rank: 0, size: Some(1) };
     };
     let names: Vec<&str> = launcher.world.iter().filter_map(|name| environment.get(*name)).map(|it| &**it).collect();
     let world = if names.is_empty() { hydra_world(pid).unwrap_or_default() } else { names.join(".") };
@@ -58,7 +62,7 @@ pub fn rank(pid: Pid, environment: &Environment) -> Rank {
 
 /// How many ranks the launcher starts on this node.
 pub fn local_ranks(environment: &Environment) -> Option<u32> {
-    number(environment, launcher(environment)?.0.local_size)
+    LAUNCHERS.iter().find_map(|launcher| number(environment, launcher.local_size))
 }
 
 /// MPICH names a world only on the command line of the proxy from which the rank descends.

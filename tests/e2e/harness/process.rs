@@ -6,20 +6,18 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use tempfile::NamedTempFile;
 
+const TICK: Duration = Duration::from_millis(3);
+
 /// Only a hang takes this long.
 fn patience() -> Duration {
     Duration::from_secs(if std::env::var_os(super::GUEST).is_some() { 200 } else { 45 })
 }
 
-pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
-    wait_at_most(patience(), what, condition);
-}
-
-fn wait_at_most(patience: Duration, what: &str, mut condition: impl FnMut() -> bool) {
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < patience, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(3));
+        assert!(start.elapsed() < patience(), "gave up waiting for {what}");
+        std::thread::sleep(TICK);
     }
 }
 
@@ -94,7 +92,17 @@ impl Running {
     }
 
     fn finish_within(mut self, patience: Duration) -> Finished {
-        wait_at_most(patience, &self.line.clone(), || self.has_ended());
+        let start = Instant::now();
+        while !self.has_ended() {
+            assert!(
+                start.elapsed() < patience,
+                "gave up waiting for {}\n{}\n{}",
+                self.line,
+                self.stream(0),
+                self.stream(1)
+            );
+            std::thread::sleep(TICK);
+        }
         let status = self.child.wait().unwrap();
         let status = status.code().unwrap_or_else(|| 128 + status.signal().unwrap());
         let finished = Finished { line: self.line.clone(), status, stdout: self.stream(0), stderr: self.stream(1) };

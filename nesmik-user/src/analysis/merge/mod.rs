@@ -53,6 +53,9 @@ impl Experiment<'_> {
             let uncertainty = |bounds: &Bounds| bounds.uncertainty(self.hosts.len(), &used);
             let uncertainty =
                 survey.as_ref().and_then(|it| uncertainty(&it.bounds)).or_else(|| uncertainty(&self.meetings()));
+            // A clock that had to be bent is known no better than that.
+            let bent = self.hosts.iter().map(|host| host.timebase.highest_lift()).max().unwrap_or(0);
+            let uncertainty = uncertainty.map(|time| time + bent);
             self.alignment = Some(Alignment { uncertainty, backward: survey.as_ref().map_or(0, |it| it.backward) });
         }
         self.count_crossings(survey.filter(|_| self.level() == Level::Trace));

@@ -77,7 +77,7 @@ impl Counters {
         // Without a program, the sockets come first.
         let (application, mut task) = (1 + usize::from(!experiment.members.is_empty()), 0);
         for tracks in experiment.tracks() {
-            let mut rows: BTreeMap<(u32, Option<u32>), Vec<(usize, &Track)>> = BTreeMap::new();
+            let mut rows: BTreeMap<_, Vec<(usize, &Track)>> = BTreeMap::new();
             tracks.iter().enumerate().for_each(|it| rows.entry((it.1.socket, it.1.channel)).or_default().push(it));
             let mut thread = 0;
             for ((_, channel), tracks) in rows {

@@ -1,0 +1,67 @@
+//! What each of the collector's reports means for the threads.
+
+use nesmik_common::record::Record;
+
+use super::meter::Counters;
+use super::processes::Processes;
+use super::regions::ProbeId;
+use crate::collector::Report;
+use crate::model::{Nanos, Process};
+
+impl Processes {
+    /// A time of the monotonic clock, counted from the attach.
+    pub fn since_attach(&self, time: Nanos) -> Nanos {
+        time.saturating_sub(self.origin.unwrap_or(Nanos::MAX))
+    }
+
+    pub fn follow(&mut self, report: &Report) {
+        self.forget_events();
+        let regions = &mut self.context.regions;
+        match *report {
+            Report::Costs(costs) => self.costs = costs,
+            Report::Counters(ref all, ref formulas, _) => {
+                self.context.counters = Counters { all: all.clone(), formulas: formulas.clone() }.into()
+            }
+            Report::Readings(ref readings) => self.read(readings),
+            Report::Region(_, ref region, meaning) => regions.add_probe(region.clone(), meaning),
+            Report::Source(id, ref source) => regions.set_source(ProbeId(id.0), source.clone()),
+            Report::Doubt(Some(id), doubt) => regions.doubt(regions.probe(ProbeId(id.0)).region, doubt),
+            Report::Lost(_) => self.lose_track_of_messages(),
+            Report::Joined(pid, since) => _ = self.begin_process(Process { pid, since, ..Process::default() }),
+            Report::Process(ref process) => self.define(process.clone()),
+            Report::Library(pid, library) => {
+                self.live.get_mut(&pid).into_iter().for_each(|live| live.mpi.library = library)
+            }
+            Report::Communicator(_, ref communicator) => self.network.add_communicator(communicator.clone()),
+            Report::Captured(pid, tid, ref pieces) => self.captured(pid, tid, pieces),
+            Report::Held(pid, tid, duration) => self.held(pid, tid, duration),
+            Report::Attached { time, ref threads, .. } => {
+                self.origin = Some(time);
+                self.start(threads);
+            }
+            Report::Records(ref bytes) => self.add_records(bytes),
+            Report::Reached(time) => self.reach(time),
+            Report::Detached(time) => self.stop(time),
+            _ => {}
+        }
+        if self.origin.is_none() {
+            self.context.log.events.clear();
+        }
+    }
+
+    fn add_records(&mut self, mut bytes: &[u8]) {
+        while let Some((head, after)) = bytes.split_at_checked(size_of::<Record>())
+            && let record = bytemuck::pod_read_unaligned::<Record>(head)
+            && let Some((pieces, after)) = after.split_at_checked(record.length.into())
+        {
+            self.reach(record.time);
+            self.add(&record, pieces);
+            (bytes, self.records) = (after, self.records + 1);
+        }
+    }
+
+    pub fn lose_track_of_messages(&mut self) {
+        self.network.finish(&mut self.context.log);
+        self.live.values_mut().for_each(|live| live.mpi.forget_requests());
+    }
+}
