@@ -22,6 +22,7 @@ mod old_kernel;
 mod openmp;
 mod privilege;
 mod slurm;
+mod report;
 mod sockets;
 mod summaries;
 mod symbols;

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::harness::{GCC, GUEST, Lab, MPICH, SOFTWARE, assert_near};
 
-const MEMORY: &str = "--uncore UNC_M_CAS_COUNT:RD,UNC_M_CAS_COUNT:WR";
+pub const MEMORY: &str = "--uncore UNC_M_CAS_COUNT:RD,UNC_M_CAS_COUNT:WR";
 const INTEL: [(&str, &str); 2] = [("format/event", "config:0-7"), ("format/umask", "config:8-15")];
 
 /// The lines of the sockets' counters.
@@ -77,7 +77,7 @@ fn names_expand_over_the_controllers_and_sockets_of_each_processor() {
 }
 
 /// One curve, straight from 100 cycles at no load to 356 at 256 GB/s, so that its angle is 45 degrees.
-fn write_mess(lab: &Lab) {
+pub fn write_mess(lab: &Lab) {
     lab.write("mess.json", r#"{"memory_system": "m", "cpu_model": "c", "cpu_freq_ghz": 2, "cache_line_bytes": 64}"#);
     lab.ok("mkdir curves; printf '# MB/s, cycles\\n256000 356\\n0 100\\n' >curves/bwlat_100.txt");
 }

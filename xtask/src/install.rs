@@ -8,15 +8,23 @@ use xshell::{Shell, cmd};
 use crate::target_dir;
 
 const BPF_LINKER: &str = "0.10.4";
+const BIOME: &str = "biome=2.4.10";
 
 const TEST_PACKAGES: &str = "g++ gfortran clang golang-go binutils openmpi-bin libopenmpi-dev mpich libmpich-dev \
     lammps lammps-examples python3-venv python3-mpi4py bubblewrap sudo libcap2-bin bpftrace qemu-system-x86 \
     busybox-static cpio xz-utils libomp-dev hpcc elk-lapw otf2-tools python3-otf2 time \
-    slurmctld slurmd slurm-client munge iproute2 tmux";
+    slurmctld slurmd slurm-client munge iproute2 tmux chromium";
 
 /// Independent readers of our outputs, and the linter for the scripts that use them.
-const PYTHON_PACKAGES: &[&str] =
-    &["talp-pages==3.8.0", "pycubexr==2.1.1", "pertalde==0.1.5", "perfetto==0.59.1", "protobuf", "ruff"];
+const PYTHON_PACKAGES: &[&str] = &[
+    "talp-pages==3.8.0",
+    "pycubexr==2.1.1",
+    "pertalde==0.1.5",
+    "perfetto==0.59.1",
+    "protobuf",
+    "playwright==1.66.1",
+    "ruff",
+];
 
 const NEWER_MPIS: &[(&str, &str)] = &[("openmpi-5", "openmpi=5.0.11"), ("mpich-5", "mpich=5.0.2")];
 
@@ -29,6 +37,10 @@ pub fn test_tools(shell: &Shell) -> Result<()> {
         announce(&format!("conda-forge's {package} into {}", tools_dir().join(folder).display()));
         conda_packages(shell, &tools_dir().join(folder), &[package])?;
     }
+    if !biome().exists() {
+        announce(&format!("conda-forge's {BIOME} as {}", biome().display()));
+        conda_packages(shell, &tools_dir().join("biome"), &[BIOME])?;
+    }
     old_kernel(shell)?;
     if !tools_dir().join("promtool").exists() {
         unpack(shell, "prometheus", "usr/bin/promtool", &tools_dir().join("promtool"))?;
@@ -39,6 +51,11 @@ pub fn test_tools(shell: &Shell) -> Result<()> {
 /// Where the tests look for what no system package holds.
 pub fn tools_dir() -> PathBuf {
     target_dir().join("tools")
+}
+
+/// Lints and formats the report's scripts.
+pub fn biome() -> PathBuf {
+    tools_dir().join("biome/bin/biome")
 }
 
 fn announce(what: &str) {

@@ -73,6 +73,8 @@ fn test(shell: &Shell) -> Result<()> {
     let ruff = install::tools_dir().join("python/bin/ruff");
     cmd!(shell, "{ruff} check --no-cache tests").run()?;
     cmd!(shell, "{ruff} format --no-cache --line-length 120 --check tests").run()?;
+    let biome = install::biome();
+    cmd!(shell, "{biome} check --error-on-warnings").run()?;
     ebpf::check(shell)?;
     cmd!(shell, "cargo clippy --locked --all-targets -- -D warnings").run()?;
     dist::run(shell, "dev")?;

@@ -5,6 +5,7 @@ mod critical_path;
 mod default;
 mod detection;
 mod figures;
+mod html;
 mod meric;
 mod nvtxt;
 mod output;
@@ -80,6 +81,7 @@ const ALL: &[&Backend] = &[
     &backend(&["NSYS"], Level::Trace, Reads::Timeline, nvtxt::write),
     &backend(&["Perfetto"], Level::Trace, Reads::Timeline, perfetto::write),
     MERIC,
+    &backend(&["HTML"], Level::Trace, Reads::Either, html::write),
 ];
 
 impl PartialEq for Backend {

@@ -60,6 +60,12 @@ fn write_figures(experiment: &Experiment, figures: &Figures, output: &Output) ->
             })
         })
     };
+    let head = head(experiment, figures);
+    output.json("profile.json", &Profile { head, threads: List(threads), peers: List(|| peers(experiment)) })
+}
+
+/// All of `profile.json` but what grows with the ranks.
+pub fn head(experiment: &Experiment, figures: &Figures) -> Value {
     let bytes = bytes(experiment);
     let regions = regions(experiment).into_iter().map(|(id, region, totals)| {
         json!({
@@ -79,7 +85,7 @@ fn write_figures(experiment: &Experiment, figures: &Figures, output: &Output) ->
         })
     });
     let count = |tally| experiment.tally(|it| *it == tally);
-    let head = json!({
+    json!({
         "schema": SCHEMA,
         "lost_events": experiment.lost_events,
         "duration_ns": experiment.duration,
@@ -100,8 +106,7 @@ fn write_figures(experiment: &Experiment, figures: &Figures, output: &Output) ->
         "clocks": experiment.alignment.map(|it| json!({"uncertainty_ns": it.uncertainty, "backward_messages": it.backward})),
         "regions": regions.collect::<Value>(),
         "unprobed": experiment.unprobed,
-    });
-    output.json("profile.json", &Profile { head, threads: List(threads), peers: List(|| peers(experiment)) })
+    })
 }
 
 /// By region, with Score-P's names.
@@ -165,12 +170,7 @@ fn show(experiment: &Experiment, figures: &Figures) {
         print(format_args!(" ~ not exact: {doubt}"));
     }
     figures.notes().into_iter().for_each(|note| print(format_args!(" {note}")));
-    let share = |it: &crate::recording::ThreadSummary| {
-        it.probe_time as f64 / it.end.saturating_sub(it.begin).max(experiment.duration / 10).max(1) as f64
-    };
-    if let Some(most) =
-        experiment.threads.iter().map(|thread| share(&thread.summary)).reduce(f64::max).filter(|&most| most > 0.0)
-    {
+    if let Some(most) = overhead(experiment) {
         print(format_args!(" Measuring took at most {:.1}% of a thread's time.", 100.0 * most));
     }
     let [sends, receives] =
@@ -192,6 +192,14 @@ fn show(experiment: &Experiment, figures: &Figures) {
     }
     print("");
     warn_of_gaps(experiment);
+}
+
+/// The greatest share of a thread's time that measuring has taken.
+pub fn overhead(experiment: &Experiment) -> Option<f64> {
+    let share = |it: &crate::recording::ThreadSummary| {
+        it.probe_time as f64 / it.end.saturating_sub(it.begin).max(experiment.duration / 10).max(1) as f64
+    };
+    experiment.threads.iter().map(|thread| share(&thread.summary)).reduce(f64::max).filter(|&most| most > 0.0)
 }
 
 fn warn_of_gaps(experiment: &Experiment) {

@@ -4,6 +4,7 @@ mod attach;
 mod calls;
 mod convert;
 mod jobs;
+mod report;
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -22,6 +23,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("old-kernel", attach::run_in_guest),
     ("lammps", jobs::lammps),
     ("convert", convert::run),
+    ("report", report::run),
 ];
 
 pub fn run(shell: &Shell, filter: &str) -> Result<()> {

@@ -127,7 +127,7 @@ pub fn write(experiment: &Experiment, output: &Output) -> Result<()> {
     write_csv(output, "talp-process.csv", process_rows)
 }
 
-fn global(experiment: &Experiment) -> Row {
+pub fn global(experiment: &Experiment) -> Row {
     let is_doubted = |id| !experiment.region(id).kind.is_users() && !experiment.region(id).doubts.is_empty();
     Row {
         pop: experiment.global_pop(),
