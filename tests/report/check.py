@@ -88,7 +88,7 @@ def check_figures(report):
 
 def check_findings(report):
     finding = report.page.locator("#findings li", has_text="in t_prepare")
-    expect(finding).to_contain_text(re.compile(r"Rank 1 computes \d+% longer .* the others wait .* in MPI_Allreduce"))
+    assert re.search(r"Rank 1 computes \d+% longer .* wait .* in MPI_Allreduce", finding.inner_text())
     assert 0.9 < seconds(finding.inner_text())[0] * 1e9 / report.regions["MPI_Allreduce"]["exclusive_ns"] <= 1
     assert "Measuring took at most" in report.text("#measurement")
     finding.get_by_role("link").click()

@@ -5,7 +5,11 @@ from pathlib import Path
 
 from reader import chromium
 
-DRAWN = "new Promise(done => requestAnimationFrame(() => setTimeout(() => done(performance.now() / 1e3))))"
+# Notes the end of the first frame in which the page shows its content.
+DRAWN = """window.drawn = new Promise(function poll(done) {
+    const report = () => setTimeout(() => done(performance.now() / 1e3));
+    requestAnimationFrame(() => (document.querySelector("main")?.hidden === false ? report() : poll(done)));
+})"""
 PAN = """async () => {
     const stage = document.getElementById("stage"), start = await new Promise(requestAnimationFrame);
     let end;
@@ -18,9 +22,9 @@ PAN = """async () => {
 
 with chromium() as browser:
     page = browser.new_page(viewport={"width": 1400, "height": 900})
+    page.add_init_script(DRAWN)
     page.goto(Path(sys.argv[1]).resolve().as_uri(), wait_until="commit")
-    page.wait_for_function("document.querySelector('main')?.hidden === false")
-    print("drawn:", page.evaluate(DRAWN))
+    print("drawn:", page.evaluate("window.drawn"))
     for name, keys in ("half", "+"), ("close", "++++"):
         for key in keys:
             page.locator("#stage").press(key)

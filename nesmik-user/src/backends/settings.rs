@@ -36,7 +36,7 @@ pub struct Settings {
     /// MERIC: regions whose invocations get a folder each
     #[arg(long, env = "NESMIK_MERIC_ENUMERATE", value_name = "REGION", value_delimiter = ',')]
     pub meric_enumerate: Vec<String>,
-    /// HTML: how many pieces its timeline may have, at about 5 bytes each
+    /// HTML: how many pieces its timeline may have, at about 3 bytes each
     #[arg(long, value_name = "N", default_value_t = 1_000_000)]
     pub html_detail: usize,
     /// MESS: its config.json for this machine

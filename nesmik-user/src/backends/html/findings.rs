@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::rare;
 use super::tree::USEFUL_TIME;
-use crate::analysis::{CallTree, Experiment, Pop, Share};
+use crate::analysis::{CallTree, Experiment, Member, Pop, Share};
 use crate::backends::table::{marked, short_name};
 use crate::model::{Nanos, Region, RegionKind, duration};
 use crate::recording::{Clock, Node};
@@ -38,10 +38,8 @@ struct Analyst<'a> {
 
 /// Losses come first, the greatest of them first, and then where the work is done.
 pub fn of(experiment: &Experiment, tree: &CallTree, global: Option<&Pop>) -> Vec<Finding> {
-    let lives = experiment.threads.iter().map(|it| it.summary.end.saturating_sub(it.summary.begin) as f64);
-    let init = experiment.flat().into_iter().filter(|&(id, _)| experiment.region(id).is_init());
-    let thread_time = lives.sum::<f64>() - init.map(|(_, it)| it.inclusive[Clock::Wall] as f64).sum::<f64>();
-    let analyst = Analyst { experiment, tree, global, thread_time: thread_time.max(1.0) };
+    let thread_time = experiment.members.iter().map(|member| thread_time(experiment, member)).sum::<f64>().max(1.0);
+    let analyst = Analyst { experiment, tree, global, thread_time };
     let of_paths = |find: &dyn Fn(usize) -> Option<Finding>, most| greatest((0..tree.0.len()).filter_map(find), most);
     let losses = [
         of_paths(&|path| analyst.mpi(path), MOST_OF_A_KIND),
@@ -62,11 +60,24 @@ fn calls(count: u64) -> String {
     if count == 1 { "1 call".into() } else { format!("{count} calls") }
 }
 
-/// The process that computes longest, and by how much that exceeds the mean.
-fn slowest(pop: &Pop) -> Option<(&Share, f64)> {
-    let per_cpu = |share: &Share| share.useful as f64 / share.cpus.max(1) as f64;
-    let slowest = pop.shares.iter().max_by(|a, b| per_cpu(a).total_cmp(&per_cpu(b)))?;
-    Some((slowest, per_cpu(slowest) - pop.shares.iter().map(per_cpu).sum::<f64>() / pop.shares.len() as f64))
+/// Without `MPI_Init`. As in the efficiencies, workers count for as long as their process runs.
+fn thread_time(experiment: &Experiment, member: &Member) -> f64 {
+    let own = experiment.threads[member.threads.clone()].iter().filter(|thread| !thread.summary.is_worker);
+    let lives = own.map(|thread| {
+        let inits = thread.tree.iter().filter(|node| experiment.region(node.region).is_init());
+        let life = thread.summary.end.saturating_sub(thread.summary.begin);
+        inits.map(|node| node.inclusive[Clock::Wall]).fold(life, u64::saturating_sub) as f64
+    });
+    let (sum, longest) = lives.fold((0.0, 0.0), |(sum, longest), life| (sum + life, life.max(longest)));
+    sum + longest * f64::from(member.process.threads.saturating_sub(1))
+}
+
+/// The process that spends longest outside MPI, the mean of that time, and its excess over the mean.
+fn slowest(pop: &Pop) -> Option<(&Share, f64, f64)> {
+    let outside = |it: &Share| it.elapsed as f64 - (it.mpi as f64 + it.worker_idle as f64) / it.cpus.max(1) as f64;
+    let slowest = pop.shares.iter().max_by(|a, b| outside(a).total_cmp(&outside(b)))?;
+    let mean = pop.shares.iter().map(outside).sum::<f64>() / pop.shares.len() as f64;
+    Some((slowest, mean, outside(slowest) - mean))
 }
 
 impl Analyst<'_> {
@@ -113,7 +124,7 @@ impl Analyst<'_> {
     fn imbalance(&self, call: usize, time: Nanos) -> Option<Finding> {
         let callers = std::iter::successors(self.tree.0[call].parent, |&path| self.tree.0[path].parent);
         let blame = |path: Option<usize>, pop: &Pop| {
-            let (slowest, excess) = slowest(pop)?;
+            let (slowest, mean, excess) = slowest(pop)?;
             let ranks = pop.shares.len() as f64;
             let is_other = |thread: usize| self.experiment.threads[thread].member != slowest.member;
             let waited = self.sum(call, |thread, node| if is_other(thread) { node.exclusive } else { 0 });
@@ -122,7 +133,6 @@ impl Analyst<'_> {
                 return None;
             }
             let thread = self.experiment.members[slowest.member].threads.start;
-            let mean = slowest.useful as f64 / slowest.cpus.max(1) as f64 - excess;
             let text = format!(
                 "{} computes {:.0}% longer than the mean{}; the others wait {} in {}.",
                 self.experiment.describe(thread),

@@ -30,7 +30,7 @@ function scaled(value, units) {
 }
 
 export const count = (value) => Math.round(value).toLocaleString("en-US");
-export const time = (nanos) => scaled(nanos, TIMES);
+export const time = (nanos) => scaled(nanos, TIMES).replace(" ", "\u00a0");
 export const bytes = (value) => scaled(value, SIZES);
 export const percent = (share, digits = 0) => `${(100 * share).toFixed(digits)}%`;
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;

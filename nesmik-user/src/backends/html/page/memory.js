@@ -9,7 +9,6 @@ import { watch } from "report/state";
 const HEIGHT = 320;
 const [LEFT, RIGHT, TOP, BOTTOM] = [56, 16, 10, 38];
 const [BANDWIDTH, LATENCY, STRESS] = [0, 1, 2];
-const HIGH_STRESS = 0.5;
 
 const { curves, devices } = report.memory;
 const sockets = devices.filter((device) => !device.isController);
@@ -72,7 +71,7 @@ function draw() {
 }
 
 function table() {
-  const stress = (value) => [bar(value, value < HIGH_STRESS ? "work-0" : "mpi-0"), value.toFixed(2)];
+  const stress = (value) => [bar(value, "mpi-0"), value.toFixed(2)];
   const columns = [
     ["Bandwidth", (it) => amount(it.mean[BANDWIDTH], "GB/s")],
     ["Peak", (it) => amount(it.peak[BANDWIDTH], "GB/s")],

@@ -9,6 +9,7 @@ import { longestCall } from "report/lanes";
 import { change, showCall, state, watch } from "report/state";
 
 const MOST_COLUMNS = 256;
+const MOST_PARTED = 40;
 const MOST_NAMED = 8;
 
 /** A process that lacks the path counts with 0, in its first thread. */
@@ -42,7 +43,11 @@ function chart(values, colour, describe) {
   const isFew = values.length <= MOST_NAMED;
   const names = (isFew ? values : [values[0], values.at(-1)]).map((it) => element("span", {}, threads[it.thread].name));
   return [
-    element("div.columns-chart", {}, Array.from({ length: Math.ceil(values.length / size) }, column)),
+    element(
+      values.length <= MOST_PARTED ? "div.columns-chart.few" : "div.columns-chart",
+      {},
+      Array.from({ length: Math.ceil(values.length / size) }, column),
+    ),
     element(isFew ? "div.ticks" : "div.spaced.faint", {}, names),
   ];
 }

@@ -84,7 +84,7 @@ function showFindings() {
     );
   const remark =
     report.findings.length > 0
-      ? "Percentages are of the time of all threads, without MPI_Init."
+      ? "Times are summed over threads. Percentages are of all their time but MPI_Init."
       : "Nothing stands out.";
   add(byId("findings"), element("ol", {}, report.findings.map(item)), note(remark));
 }

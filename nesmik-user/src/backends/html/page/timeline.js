@@ -52,8 +52,14 @@ function nameCalls(context, strip, top, width, inks) {
     if (room < NARROWEST_NAMED) return;
     // In a thread's own row, the name of a call would cover those that are merged within it.
     if (strip.depth === 0 && lane.firsts[lane.cellAfter(from)] !== lane.firsts[lane.cellAfter(to)]) return;
+    const [name, middle] = [shorten(context, stacks[frame].region.name, room - 8), top + strip.height / 2];
+    if (lane.states[lane.cellAfter(from)] & 1) {
+      // No name can be read on hatching.
+      context.fillStyle = inks.fills[colours[frame]];
+      context.fillRect(left + 2, middle - 6, context.measureText(name).width + 4, 13);
+    }
     context.fillStyle = inks.on[colours[frame]];
-    context.fillText(shorten(context, stacks[frame].region.name, room - 8), left + 4, top + strip.height / 2 + 0.5);
+    context.fillText(name, left + 4, middle + 0.5);
   });
 }
 
@@ -78,7 +84,7 @@ function drawRows(width) {
     painter = new Painter(prepare(byId("pixels"), width, height, 1));
   }
   const context = prepare(byId("overlay"), width, height);
-  const inks = { ground: css("card"), on: COLOURS.map(inkOn) };
+  const inks = { ground: css("card"), fills: COLOURS.map(css), on: COLOURS.map(inkOn) };
   painter.begin(state.view, isFocused());
   for (const strip of strips) {
     const top = strip.top - scrolled;

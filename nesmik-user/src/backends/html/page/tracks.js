@@ -40,7 +40,7 @@ function outline(values, width, peak) {
     bin += step
   ) {
     const known = values.slice(bin, bin + step).filter((value) => value !== null);
-    const y = HEIGHT - 1.5 - ((HEIGHT - 5) * known.reduce((sum, value) => sum + value, 0)) / known.length / (peak || 1);
+    const y = HEIGHT - 1.5 - ((HEIGHT - 8) * known.reduce((sum, value) => sum + value, 0)) / known.length / (peak || 1);
     if (known.length > 0) {
       path[isDown ? "lineTo" : "moveTo"](left + bin * binWidth, y);
       path.lineTo(left + (bin + step) * binWidth, y);
