@@ -60,7 +60,7 @@ fn damaged_recordings() {
     let whole = std::fs::read(lab.path(&path)).unwrap();
     for_damaged(&whole, 100, |bytes| {
         lab.write(&path, &bytes);
-        let converted = lab.run(&format!("{LIMITS} nesmik-trace convert out -b TALP,Default"));
+        let converted = lab.run(&format!("{LIMITS} nesmik-trace convert out -b TALP,Default,HTML"));
         if converted.status != 0 {
             converted.exits(1).says("cannot read out/recording");
         } else if bytes != whole {

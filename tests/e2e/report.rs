@@ -15,8 +15,10 @@ fn a_reader_finds_the_run_in_the_report() {
     lab.ok(&format!("{trace} -o out -c control --counters ru_minflt {MEMORY} --energy {mess} -- {job}"));
     lab.ok(&format!("{trace} -o profile --level profile -- {job}")).says("HTML lacks a timeline");
     lab.ok("nesmik-trace convert out -o events -b Default >events.txt
-            nesmik-trace convert out -o reduced -b HTML --html-detail 500
-            nesmik-trace convert out -o window -b HTML --from 300ms --to 700ms");
+            nesmik-trace convert out -o reduced -b HTML --html-detail 300
+            nesmik-trace convert out -o window -b HTML --from 300ms --to 700ms
+            mkdir unfinished; cp -r out/recording unfinished; truncate -s -9 unfinished/recording/*.nsk
+            nesmik-trace convert unfinished -b HTML");
     lab.slow(&format!(
         "{} -B {} .",
         installed("python/bin/python"),

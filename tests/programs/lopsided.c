@@ -2,6 +2,7 @@
 #include "own.h"
 
 #include <mpi.h>
+#include <time.h>
 
 TRACED void nesmik_region_start(const char *name) { RETURN; }
 TRACED void nesmik_region_stop(const char *name) { RETURN; }
@@ -26,8 +27,14 @@ TRACED void t_step(int rank) {
     RETURN;
 }
 
+static long microseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
 TRACED void t_tick(int is_rare) {
-    if (is_rare) usleep(3000);
+    for (long end = microseconds() + (is_rare ? 3000 : 100); microseconds() < end;) {}
     RETURN;
 }
 

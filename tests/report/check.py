@@ -204,15 +204,18 @@ def check_sockets(report):
     for name, row in zip(names, rows):
         assert_near(float(row[1].split()[0]), node["bandwidth_gb_s"] / (4 if "MC" in name else 2), 0.03)
         assert_near(float(row[4]), node["stress"], 0.05)
-    count_dots = """canvas => {
+    find_dots = """canvas => {
         const pixels = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data;
         const columns = [];
         for (let at = 0; at < pixels.length; at += 4) {
-            if (pixels[at + 3] > 200 && pixels[at + 1] > pixels[at] + 60) columns.push((at / 4) % canvas.width);
+            const isMidRamp = [33, 145, 140, 230].every((value, channel) => Math.abs(pixels[at + channel] - value) < 30);
+            if (isMidRamp) columns.push((at / 4) % canvas.width);
         }
         return columns.sort((a, b) => a - b)[columns.length >> 1] / canvas.width;
     }"""
-    assert_near(report.page.eval_on_selector("#memory canvas", count_dots), 0.52, 0.1)
+    # The axis begins after a margin, and reaches to the curve's end or the highest sample.
+    most = max(256, *(float(row[2].split()[0].replace(",", "")) for row in rows))
+    assert_near(report.page.eval_on_selector("#memory canvas", find_dots), 0.09 + 0.85 * 128 / most, 0.05)
 
     for name, expected in ("Bandwidth", node["bandwidth_gb_s"]), ("Power", node["energy_j"] / report.window()[1]):
         report.page.locator(".track", has_text=name).locator("canvas").hover()
@@ -221,18 +224,26 @@ def check_sockets(report):
 
 def check_reduced(report, calls):
     """The rare call is exact among thousands that are merged, and the window to cut is the one shown."""
-    page, (_, start, stop) = report.page, find(calls["rank 1"], "t_tick", 1234)
-    assert seconds(report.text("#reduction"))[0] > stop - start
+    page, grain = report.page, seconds(report.text("#reduction"))[0]
+    ticks = sorted(
+        (stop - start, row, start) for row in calls for stack, start, stop in calls[row] if stack == ["t_tick"]
+    )
+    # The program's own, unless the machine has held up another for longer.
+    length, row, start = max(tick for tick in ticks if tick[0] < 0.99 * grain)
+    assert length >= 0.003
     page.click("#nodes .name >> text=t_tick")
-    longest = max(call[2] - call[1] for row in calls.values() for call in row if call[0] == ["t_tick"])
     expect(page.locator("#spread h2")).to_have_text("t_tick")
-    assert_near(seconds(page.inner_text("#spread >> text=The longest call"))[0], longest)
+    page.click("#spread a")
+    assert_near(report.window()[1] - report.window()[0], 1.2 * ticks[-1][0])
     report.press("Escape")
-    report.zoom_to("rank 1", start - 0.02, stop + 0.02)
-    assert_equal(report.hover("rank 1", (start + stop) / 2), ["t_tick"])
-    assert_near(seconds(report.texts("#tip .stack .number")[0])[0], stop - start)
-    report.hover("rank 1", middle(find(calls["rank 1"], "t_tick", 1200)))
-    assert "t_tick" in report.texts("#tip .merged .name")
+    report.press("0")
+    report.zoom_to(row, start - 0.02, start + 0.03)
+    assert_equal(report.hover(row, start + length / 2), ["t_tick"])
+    assert_near(seconds(report.texts("#tip .stack .number")[0])[0], length)
+    _, row, start = ticks[len(ticks) // 2]
+    report.press("0")
+    report.zoom_to(row, start - 0.005, start + 0.005)
+    assert report.hover(row, start) == [] and report.texts("#tip .merged .name") == ["t_tick"]
     cut = re.search(r"--from (\d+)us --to (\d+)us", report.text("#reduction"))
     for micros, shown in zip(cut.groups(), report.window()):
         assert_near(int(micros) / 1e6, shown, 0.001)
@@ -252,6 +263,8 @@ def check(browser, folder):
         check_reduced(report, calls)
     with opened(browser, folder / "window") as report:
         assert "This is a window" in report.text("#measurement") and not report.texts("#efficiencies li")
+    with opened(browser, folder / "unfinished") as report:
+        assert "No figure is exact (~): the recording was cut short" in report.text("#measurement")
     with opened(browser, folder / "profile") as report:
         check_figures(report)
         check_findings(report)

@@ -22,6 +22,13 @@ for (let path = ends.length - 1; path >= 0; path--) {
   if (parent !== null) ends[parent] = Math.max(ends[parent], ends[path]);
 }
 
+/** The index of a metric of the call tree, or of the first. */
+export const metricNamed = (name) =>
+  Math.max(
+    tree.metrics.findIndex((it) => it.name === name),
+    0,
+  );
+
 export const regionOf = (path) => regions[tree.regions[path]];
 export const isWithin = (path, outer) => path >= outer && path < ends[outer];
 

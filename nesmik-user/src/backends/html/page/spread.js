@@ -1,7 +1,7 @@
 // How the selected path is spread over ranks and threads.
 
 import { caption, colourOf, named } from "report/colours";
-import { ancestry, regionOf, report, threads, tree } from "report/data";
+import { ancestry, metricNamed, regionOf, report, threads, tree } from "report/data";
 import { byId, element, fill, hideTip, link, note, showTip } from "report/dom";
 import { efficiencyTree } from "report/efficiencies";
 import { inUnit, most, sum, time } from "report/format";
@@ -13,8 +13,8 @@ const MOST_PARTED = 40;
 const MOST_NAMED = 8;
 
 /** A process that lacks the path counts with 0, in its first thread. */
-function valuesOf(spread) {
-  const values = spread.threads.map((thread, index) => ({ thread, value: spread.values[state.metric][index] }));
+function valuesOf(spread, metric) {
+  const values = spread.threads.map((thread, index) => ({ thread, value: spread.values[metric][index] }));
   const own = values.filter(({ thread }, index) => spread.values[0][index] > 0 || !threads[thread].isWorker);
   const seen = new Set(own.map(({ thread }) => threads[thread].process));
   for (const [thread, { process }] of threads.entries()) {
@@ -52,9 +52,9 @@ function chart(values, colour, describe) {
   ];
 }
 
-function describeSpread(spread, region) {
-  const { name, unit } = tree.metrics[state.metric];
-  const values = valuesOf(spread);
+function describeSpread(spread, region, metric) {
+  const { name, unit } = tree.metrics[metric];
+  const values = valuesOf(spread, metric);
   const describe = ({ thread, value }) => `${inUnit(value, unit)} on ${threads[thread].name}`;
   const least = values.reduce((a, b) => (b.value < a.value ? b : a));
   const mean = inUnit(sum(values.map((it) => it.value)) / values.length, unit);
@@ -83,7 +83,10 @@ function longestLink(path) {
 
 function draw() {
   const own = tree.metrics[1].sums;
-  const path = state.path ?? report.findings.find((it) => it.path !== null)?.path ?? own.indexOf(most(own));
+  // Until the reader chooses, it shows the first finding.
+  const finding = state.path === null ? report.findings.find((it) => it.path !== null) : undefined;
+  const path = state.path ?? finding?.path ?? own.indexOf(most(own));
+  const metric = state.metric || metricNamed(finding?.metric);
   byId("spread").hidden = path < 0;
   if (path < 0) return;
   const [region, spread] = [regionOf(path), tree.spreads[path]];
@@ -99,7 +102,7 @@ function draw() {
       ...caption(region).slice(region.name.length).split("\n"),
     ].map((line) => line && note(line)),
     spread
-      ? describeSpread(spread, region)
+      ? describeSpread(spread, region, metric)
       : note("Only dearer paths have their spread here; --html-detail makes room."),
     longestLink(path),
     spread?.efficiencies && [element("h3", {}, "Efficiency within it"), efficiencyTree(spread.efficiencies)],

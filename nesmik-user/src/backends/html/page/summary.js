@@ -1,6 +1,6 @@
 // What comes first: the run, its efficiencies, what costs most, and how far the figures can be trusted.
 
-import { profile, report, run, threads, tree } from "report/data";
+import { metricNamed, profile, report, run, threads } from "report/data";
 import { add, byId, element, link, note } from "report/dom";
 import { efficiencyTree } from "report/efficiencies";
 import { count, percent, plural, time } from "report/format";
@@ -38,7 +38,7 @@ function showEfficiencies() {
   const pop = report.efficiencies;
   const lack =
     run.windowStart === null
-      ? "They need time measured at the level profile or above."
+      ? "No rank or region was measured at the level profile or above."
       : "A window has none; see the whole run's report.";
   add(
     byId("efficiencies"),
@@ -49,14 +49,7 @@ function showEfficiencies() {
 function follow({ path, thread, metric, isOneCall }) {
   const call = isOneCall && longestCall(path, thread);
   setFilter("");
-  change({
-    path,
-    thread,
-    metric: Math.max(
-      tree.metrics.findIndex((it) => it.name === metric),
-      0,
-    ),
-  });
+  change({ path, thread, metric: metricNamed(metric) });
   if (call) showCall(call.times);
   else show(0, END);
   byId(lanes.length > 0 ? "timeline" : "tree").scrollIntoView();

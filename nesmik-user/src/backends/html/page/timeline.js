@@ -169,7 +169,8 @@ export function showTimeline() {
     byId(id).parentElement.hidden = !isOffered;
     byId(id).addEventListener("change", () => change({ rows }));
   }
-  if (timeline) showLegend();
+  if (lanes.length > 0) showLegend();
+  else if (timeline) fill(byId("help"), "No thread has anything to show.");
   else
     fill(
       byId("help"),
@@ -177,7 +178,8 @@ export function showTimeline() {
       element("code", {}, "-b HTML"),
       " at the level trace.",
     );
-  for (const id of ["stage", "window", "zoom-in", "zoom-out", "zoom-all"]) byId(id).hidden = !timeline && !hasTracks;
+  for (const id of ["stage", "window", "zoom-in", "zoom-out", "zoom-all"])
+    byId(id).hidden = lanes.length === 0 && !hasTracks;
   scroller.addEventListener("scroll", () => change({ view: state.view }));
   listen();
   watch(["path", "filter"], showSelection);
