@@ -204,18 +204,19 @@ def check_sockets(report):
     for name, row in zip(names, rows):
         assert_near(float(row[1].split()[0]), node["bandwidth_gb_s"] / (4 if "MC" in name else 2), 0.03)
         assert_near(float(row[4]), node["stress"], 0.05)
-    find_dots = """canvas => {
-        const pixels = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data;
-        const columns = [];
-        for (let at = 0; at < pixels.length; at += 4) {
-            const isMidRamp = [33, 145, 140, 230].every((value, channel) => Math.abs(pixels[at + channel] - value) < 30);
-            if (isMidRamp) columns.push((at / 4) % canvas.width);
-        }
-        return columns.sort((a, b) => a - b)[columns.length >> 1] / canvas.width;
+    # A dot in the middle colour lies on the curve. The axes have margins, and reach past the curve and the samples.
+    has_dot = """(canvas, [across, up]) => {
+        const [x, y] = [56 + across * (canvas.width - 72), 282 - up * 272];
+        const pixels = canvas.getContext("2d").getImageData(x - 3, y - 3, 7, 7).data;
+        const isDot = at => [33, 145, 140].every((value, channel) => Math.abs(pixels[at + channel] - value) < 30);
+        return pixels.some((_, at) => at % 4 === 0 && isDot(at));
     }"""
-    # The axis begins after a margin, and reaches to the curve's end or the highest sample.
     most = max(256, *(float(row[2].split()[0].replace(",", "")) for row in rows))
-    assert_near(report.page.eval_on_selector("#memory canvas", find_dots), 0.09 + 0.85 * 128 / most, 0.05)
+    dots = [
+        report.page.eval_on_selector("#memory canvas", has_dot, [128 / most / 1.04, ns / 178 / 1.04])
+        for ns in (114, 90)
+    ]
+    assert_equal(dots, [True, False])
 
     for name, expected in ("Bandwidth", node["bandwidth_gb_s"]), ("Power", node["energy_j"] / report.window()[1]):
         report.page.locator(".track", has_text=name).locator("canvas").hover()

@@ -42,7 +42,8 @@ pub fn of(experiment: &Experiment, tree: &CallTree, global: Option<&Pop>) -> Vec
     let analyst = Analyst { experiment, tree, global, thread_time };
     let of_paths = |find: &dyn Fn(usize) -> Option<Finding>, most| greatest((0..tree.0.len()).filter_map(find), most);
     let losses = [
-        of_paths(&|path| analyst.mpi(path), MOST_OF_A_KIND),
+        // A caller is blamed once.
+        of_paths(&|path| analyst.mpi(path), MOST_OF_A_KIND).into_iter().unique_by(|it| it.path).collect(),
         of_paths(&|path| analyst.team(path), MOST_OF_A_KIND),
         of_paths(&|path| analyst.long_call(path), 1),
         greatest(analyst.serial().into_iter(), 1),

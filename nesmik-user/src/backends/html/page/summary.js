@@ -94,6 +94,7 @@ function doubts() {
 
 function showMeasurement() {
   const { unmatched_sends: sends, unmatched_receives: receives, matched } = profile.messages;
+  const unmatched = sends + receives > 0 ? `, but not ${plural(sends, "send")} and ${plural(receives, "receive")}` : "";
   const { uncertainty_ns: uncertainty, backward_messages: backward } = profile.clocks ?? {};
   const clocks = uncertainty === null ? "as well as their wall clocks do" : `to within ${time(uncertainty ?? 0)}`;
   const overhead = run.overhead !== null && `Measuring took at most ${percent(run.overhead, 1)} of a thread's time.`;
@@ -106,7 +107,6 @@ function showMeasurement() {
     profile.unprobed.length > 0 && `Could not be probed: ${some(profile.unprobed.map((it) => it.name))}.`,
     profile.timeline_cut_ns !== null && `The timeline stops at ${time(profile.timeline_cut_ns)}; the totals are whole.`,
     run.world !== null && `It covers ${run.ranks} of the job's ${run.world} ranks.`,
-    sends + receives > 0 && `${plural(sends, "send")} and ${plural(receives, "receive")} found no partner.`,
   ].filter(Boolean);
   const items = [
     overhead && element(run.overhead > SLIGHT_OVERHEAD ? "li.warning" : "li", {}, overhead),
@@ -115,7 +115,7 @@ function showMeasurement() {
     gaps.map((text) => element("li.warning", {}, text)),
     gaps.length === 0 && element("li", {}, "Nothing was throttled, estimated or lost."),
     profile.clocks && element("li", {}, `The nodes' times agree ${clocks}.`),
-    sends + receives === 0 && matched > 0 && element("li", {}, `Every message is matched: ${count(matched)}.`),
+    matched + sends + receives > 0 && element("li", {}, `Messages: ${count(matched)} matched${unmatched}.`),
   ];
   add(byId("measurement"), element("ul", {}, ...items));
 }
