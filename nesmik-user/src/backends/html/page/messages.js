@@ -28,7 +28,7 @@ export function drawMessages(context, width, scrolled, isWanted) {
     end: point(sent[index] + flights[index], receivers[index]),
   }));
   const ink = css("text");
-  Object.assign(context, { strokeStyle: ink, fillStyle: ink, globalAlpha: lines.length > 100 ? 0.45 : 0.85 });
+  Object.assign(context, { strokeStyle: ink, fillStyle: ink, globalAlpha: lines.length > 50 ? 0.4 : 0.75 });
   context.beginPath();
   for (const { start, end } of lines) {
     context.moveTo(...start);
