@@ -53,8 +53,9 @@ class Stacks:
     def check(self, regions, spell=lambda name: name, counters=COUNTERS):
         assert not any(self.open.values())
         for name, region in regions.items():
-            # A region that overlaps another is entered again where that one ends.
-            is_split = region["kind"] == "annotation" and self.calls[spell(name)] > region["calls"]
+            # A region that overlaps another is entered again where that one ends, and so is one at a gap in a team.
+            may_split = region["kind"] == "annotation" or PROFILE["coverage"] < 1
+            is_split = may_split and self.calls[spell(name)] > region["calls"]
             assert is_split or self.calls[spell(name)] == region["calls"], (name, self.calls[spell(name)])
             error = abs(self.times[spell(name)] - region["inclusive_ns"])
             assert error <= DRIFT * (region["inclusive_ns"] + 1000 * region["calls"]), (name, error)

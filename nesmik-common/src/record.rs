@@ -29,6 +29,8 @@ wire_enum! {
         Pieces,
         /// The thread's [`crate::counters`], which follow.
         Reading,
+        /// A hit that has changed nothing, and only costs time.
+        Idle,
     }
 }
 
@@ -73,6 +75,8 @@ wire_enum! {
         /// `region` was called, returning to `address`: from a call site not seen before if there is a `key`, or in
         /// a way that only the collector can capture.
         Call,
+        /// A call has ended that may have kept the level low.
+        Return,
         ProcessExit,
         /// The main thread has left a process that goes on.
         MainThreadExit,
@@ -103,7 +107,9 @@ pub struct Notice {
     pub topic: u8,
     /// See [`Record::DEFERRED`].
     pub is_deferred: u8,
-    pub padding: [u8; 2],
+    /// The thread needs the probes that are out.
+    pub is_alarm: u8,
+    pub padding: u8,
 }
 
 /// A thread of a target as the task iterator finds it.

@@ -43,7 +43,19 @@ impl Action {
     }
 }
 
-/// Bits 0-19: region. 20-23: action. 24-28: condition. 29-36: flags. 37-38: ABI. 40-63: signed offset.
+wire_enum! {
+    /// Probes go, and come back, by tier: the first ones first.
+    pub enum Tier {
+        /// MPI's and OpenMP's.
+        Runtime,
+        /// Functions and annotations.
+        Region,
+        /// What tells of the program's course, and is never hot.
+        Kept,
+    }
+}
+
+/// Bits 0-17: region. 18-19: tier. 20-23: action. 24-28: condition. 29-36: flags. 37-38: ABI. 40-63: signed offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(transparent)]
 pub struct Site(pub u64);
@@ -100,7 +112,16 @@ impl Site {
 
     #[inline(always)]
     pub fn region(self) -> u32 {
-        self.0 as u32 & 0xf_ffff
+        self.0 as u32 & 0x3_ffff
+    }
+
+    /// Raises the tier to at least this.
+    pub fn with_tier(self, tier: Tier) -> Self {
+        Self(self.0 & !(3 << 18) | (self.tier().max(tier) as u64) << 18)
+    }
+
+    pub fn tier(self) -> Tier {
+        Tier::from_wire((self.0 >> 18) as u8 & 3).unwrap_or(Tier::Kept)
     }
 
     #[inline(always)]

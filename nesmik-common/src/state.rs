@@ -23,6 +23,8 @@ pub struct Config {
     pub ring_mask: u32,
     pub cookies: u32,
     pub verbose: u32,
+    /// Whether any region has [`RegionState::RINGS_ON_EXIT`].
+    pub exit_alarms: u32,
     /// Where the threads run that answer holds.
     pub first_catcher_cpu: u32,
     pub last_catcher_cpu: u32,
@@ -54,21 +56,49 @@ pub struct KernelOffsets {
 #[repr(C)]
 pub struct RegionState {
     pub name_hash: u64,
-    pub flags: u64,
+    pub flags: u32,
+    /// For a call into a runtime: how often its probes have come back, from 1. A frame from an earlier time may have
+    /// ended unseen, and hides no call.
+    pub epoch: u32,
     pub capture: crate::capture::Capture,
 }
 
 impl RegionState {
     // The families of calls. One call within another of its family does not count.
-    pub const MPI: u64 = 1;
-    pub const ANNOTATION: u64 = 2;
+    pub const MPI: u32 = 1;
+    pub const ANNOTATION: u32 = 2;
     const FAMILIES: u32 = 3;
     /// A call into a runtime. If it jumps to another, that is part of it.
-    pub const RUNTIME: u64 = 16;
+    pub const RUNTIME: u32 = 16;
     /// Report each new call site.
-    pub const REPORT_CALLERS: u64 = 8;
+    pub const REPORT_CALLERS: u32 = 8;
     /// Only call sites show the end of a call, so hold the thread until a new one is probed.
-    pub const HOLD_FOR_CALLERS: u64 = 4;
+    pub const HOLD_FOR_CALLERS: u32 = 4;
+    /// The level may rise with the entries that its [`Alarm`] names, or with any exit.
+    pub const RINGS_ON_ENTRY: u32 = 32;
+    pub const RINGS_ON_EXIT: u32 = 64;
+    /// The epoch of calls whose probes stay.
+    pub const LASTING: u32 = (1 << 24) - 1;
+}
+
+/// Ranges of a thread's invocations, first and last.
+pub type Alarm = [[u64; 2]; 8];
+
+/// The places in the `SWITCHES` map.
+#[derive(Clone, Copy)]
+pub enum Switch {
+    /// Every seed is written.
+    Seeded,
+    /// Invocations count.
+    Started,
+    /// Entry probes have been replaced, and for a moment may fire twice.
+    Relinked,
+    /// An alarm holds its thread.
+    Armed,
+    /// The time of the last alarm.
+    Rung,
+    /// Whose new programs are shown to the collector: one more than a user id, 0 for nobody's, or all ones.
+    Watched,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -82,7 +112,7 @@ pub struct Frame {
 
 impl Frame {
     /// Entered at a [`crate::site::Site::HEAD`] and not yet continued. The other flags are its region's, with the
-    /// families of the frames around it.
+    /// families of the frames around it, and from bit 8 on the epoch.
     pub const HEAD: u32 = 4;
 
     /// What lies around the outermost frame.
@@ -91,19 +121,21 @@ impl Frame {
     #[inline(always)]
     pub fn child(&self, position: u64, region: u32, state: &RegionState) -> Self {
         let hash = crate::hash::extend(self.hash, state.name_hash);
-        Self {
-            position,
-            hash,
-            region,
-            flags: self.flags & RegionState::FAMILIES
-                | state.flags as u32 & (RegionState::FAMILIES | RegionState::RUNTIME as u32),
-        }
+        let families = self.flags & RegionState::FAMILIES & !(u32::from(self.is_stale(state)) * RegionState::MPI);
+        let own = state.flags & (RegionState::FAMILIES | RegionState::RUNTIME | RegionState::RINGS_ON_EXIT);
+        Self { position, hash, region, flags: families | own | (self.flags >> 8).max(state.epoch) << 8 }
+    }
+
+    /// Whether the probes for such a call have been out since this frame began.
+    #[inline(always)]
+    pub fn is_stale(&self, state: &RegionState) -> bool {
+        self.flags >> 8 < state.epoch
     }
 
     /// Whether a call from within this frame counts.
     #[inline(always)]
     pub fn admits(&self, state: &RegionState) -> bool {
-        self.flags & state.flags as u32 & RegionState::FAMILIES == 0
+        self.flags & state.flags & RegionState::FAMILIES & !(u32::from(self.is_stale(state)) * RegionState::MPI) == 0
     }
 }
 

@@ -14,28 +14,42 @@ use crate::thread::Thread;
 /// Spreads the low bits of a number over its high ones.
 const SCRAMBLE: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// Tells user space if the return address at `slot` is new to it, or if it has to do the capture.
+/// Tells user space if the return address at `slot` is new to it, if it has to do the capture, or of an alarm.
 #[inline(always)]
-pub fn check(thread: &mut Thread, region: u32, state: &RegionState, slot: u64, is_deferred: bool) -> Option<()> {
+pub fn check(
+    thread: &mut Thread,
+    region: u32,
+    state: &RegionState,
+    slot: u64,
+    [is_deferred, is_alarm]: [bool; 2],
+) -> Option<()> {
+    let must_hold = core::hint::black_box(is_deferred | is_alarm);
     let is_watched = state.flags & (RegionState::REPORT_CALLERS | RegionState::HOLD_FOR_CALLERS) != 0;
-    if !is_watched && !is_deferred {
+    if !is_watched && !must_hold {
         return None;
     }
     let address = user::<u64>(slot)?;
     let caller = u64::from(region) << 47 ^ address;
     let remembered = &mut thread.callers[(caller.wrapping_mul(SCRAMBLE) >> 61) as usize];
-    if *remembered == caller && !is_deferred {
+    if *remembered == caller && !must_hold {
         return None;
     }
     let key = caller_key(region, address, user(address - 4).unwrap_or(0));
     let is_new = is_watched && entry(&CALLERS, &key).is_none();
-    if !is_new && !is_deferred {
+    if !is_new && !must_hold {
         *remembered = caller;
         return None;
     }
     let call = notice(Topic::Call, thread.pid, thread.tid);
-    let notice = Notice { address, key: u64::from(is_new) * key, region, is_deferred: is_deferred.into(), ..call };
-    if is_deferred || state.flags & RegionState::HOLD_FOR_CALLERS != 0 {
+    let notice = Notice {
+        address,
+        key: u64::from(is_new) * key,
+        region,
+        is_deferred: is_deferred.into(),
+        is_alarm: is_alarm.into(),
+        ..call
+    };
+    if must_hold || state.flags & RegionState::HOLD_FOR_CALLERS != 0 {
         hold(core::hint::black_box(&notice));
     } else if CALLERS.insert(key, 0, u64::from(BPF_NOEXIST)).is_ok() && !notify(&notice) {
         let _ = CALLERS.remove(key);

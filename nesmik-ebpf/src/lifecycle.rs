@@ -8,9 +8,10 @@ use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
 use nesmik_common::record::{Kind, Notice, Record, Topic};
+use nesmik_common::state::Switch;
 
 use crate::hold::hold;
-use crate::maps::{LOST_EVENTS, MAPPINGS, METERS, PROCESSES, SEEDS, THREADS, WATCHED, config, count, entry};
+use crate::maps::{LOST_EVENTS, MAPPINGS, METERS, PROCESSES, SEEDS, THREADS, config, count, entry, switch};
 use crate::memory::now;
 use crate::rings::{notice, notify, record, write};
 use crate::task::Task;
@@ -77,7 +78,8 @@ fn on_exec(context: RawTracePointContext) -> u32 {
 #[raw_tracepoint]
 fn hold_exec(_: RawTracePointContext) -> u32 {
     let (task, user) = (Task::current(), bpf_get_current_uid_gid() & u64::from(u32::MAX));
-    let is_watched = WATCHED.get(0).is_some_and(|&watched| watched == u64::MAX || watched == user + 1);
+    let watched = switch(Switch::Watched);
+    let is_watched = watched == u64::MAX || watched == user + 1;
     let (topic, pid) = task
         .target()
         .map_or_else(|| (Topic::Stranger, if is_watched { task.tid() } else { 0 }), |pid| (Topic::Exec, pid));

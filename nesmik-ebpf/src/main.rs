@@ -5,6 +5,7 @@
 #![no_main]
 #![expect(clippy::needless_borrows_for_generic_args, reason = "a copy of a large value would not fit the stack")]
 
+mod alarms;
 mod callers;
 mod capture;
 mod counters;

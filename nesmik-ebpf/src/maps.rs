@@ -6,7 +6,9 @@ use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
 use nesmik_common::capture::{Known, Scratch};
 use nesmik_common::counters::Meter;
 use nesmik_common::site::Site;
-use nesmik_common::state::{Chunk, Config, DELAY_BYTES, MAX_REGIONS, Mappings, Pair, RegionState, Stack, Wait};
+use nesmik_common::state::{
+    Alarm, Chunk, Config, DELAY_BYTES, MAX_REGIONS, Mappings, Pair, RegionState, Stack, Switch, Wait,
+};
 
 use crate::thread::Thread;
 
@@ -60,12 +62,14 @@ pub static BLANK: Array<Scratch> = Array::with_max_entries(1, 0);
 pub static WAITING: HashMap<Pair, Wait> = HashMap::with_max_entries(1 << 12, 0);
 #[map]
 pub static DELAY: Array<[u8; DELAY_BYTES]> = Array::with_max_entries(1, 0);
-/// On once every seed is written.
 #[map]
-pub static SEEDED: Array<u32> = Array::with_max_entries(1, 0);
-/// Whose new programs are to be shown to the collector: one more than a user id, 0 for nobody's, or all ones.
+pub static SWITCHES: Array<u64> = Array::with_max_entries(Switch::Watched as u32 + 1, 0);
+/// By region.
 #[map]
-pub static WATCHED: Array<u64> = Array::with_max_entries(1, 0);
+pub static ALARMS: HashMap<u32, Alarm> = HashMap::with_max_entries(1 << 10, 0);
+/// Of regions with an alarm, by the thread's birth and the region.
+#[map]
+pub static INVOCATIONS: HashMap<Pair, u64> = HashMap::with_max_entries(1 << 14, 0);
 /// The time of the oldest hold that the collector has not answered, or 0.
 #[map]
 pub static UNANSWERED: Array<u64> = Array::with_max_entries(1, 0);
@@ -102,8 +106,8 @@ pub fn entry<K, V>(map: &'static HashMap<K, V>, key: &K) -> Option<&'static mut 
 }
 
 #[inline(always)]
-pub fn is_on(switch: &Array<u32>) -> bool {
-    switch.get(0).is_some_and(|&value| value != 0)
+pub fn switch(switch: Switch) -> u64 {
+    SWITCHES.get(switch as u32).copied().unwrap_or(0)
 }
 
 #[inline(always)]

@@ -2,17 +2,17 @@
 
 use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
-use nesmik_common::record::{Kind, Topic};
+use nesmik_common::record::{Kind, Notice, Topic};
 use nesmik_common::site::{Action, Role, Site};
-use nesmik_common::state::{Frame, Pair, RegionState};
+use nesmik_common::state::{Frame, Pair, RegionState, Switch};
 
 use crate::hold::hold;
-use crate::maps::{LOST_EVENTS, REGIONS, SUSPENDED, count, entry};
+use crate::maps::{LOST_EVENTS, REGIONS, SUSPENDED, config, count, entry, switch};
 use crate::memory::{now, user};
 use crate::rings::{notice, step, write};
 use crate::sites::{Hit, is_taken};
 use crate::thread::Thread;
-use crate::{callers, capture, counters, stack};
+use crate::{alarms, callers, capture, counters, stack};
 
 /// `_r_debug.r_state` when no library is half loaded.
 const RT_CONSISTENT: u32 = 0;
@@ -49,21 +49,21 @@ fn on_enter(hit: Hit) -> Option<()> {
     }
 
     let top = &mut thread.stack.top;
+    let (is_here, is_current) = (top.position == position, !top.is_stale(state));
     let same_call = top.region == region
-        && (site.has(Site::LOOPS) && top.position == position
+        && is_current
+        && (is_here && (site.has(Site::LOOPS) || switch(Switch::Relinked) != 0)
             || site.has(Site::CONTINUATION) && top.flags & Frame::HEAD != 0);
     let head = u32::from(site.has(Site::HEAD)) * Frame::HEAD;
     if same_call {
         top.flags = top.flags & !Frame::HEAD | head;
-    } else if top.position == position
-        && top.region != region
-        && u64::from(top.flags) & state.flags & RegionState::RUNTIME != 0
-    {
-        return None;
+        write_idle(thread, site);
+    } else if is_here && is_current && top.region != region && top.flags & state.flags & RegionState::RUNTIME != 0 {
+        return write_idle(thread, site);
     } else {
         stack::pop_through(&mut thread.stack, position);
         if !thread.stack.top.admits(state) {
-            return None;
+            return write_idle(thread, site);
         }
         let mut frame = thread.stack.top.child(position, region, state);
         frame.flags |= head;
@@ -81,13 +81,20 @@ fn on_enter(hit: Hit) -> Option<()> {
                 thread.awaited = position;
             }
         }
-        callers::check(thread, region, state, slot, core::hint::black_box(!is_whole));
+        let is_alarm = state.flags & RegionState::RINGS_ON_ENTRY != 0 && alarms::on_entry(thread, region, record.time);
+        callers::check(thread, region, state, slot, core::hint::black_box([!is_whole, is_alarm]));
     }
     let site = core::hint::black_box(site);
     if site.has(Site::LEAVES) && is_taken(site, registers) && end_frames(thread, position) {
         write(&step(thread, site, Kind::Leave, now(), position));
     }
     Some(())
+}
+
+#[inline(always)]
+fn write_idle(thread: &Thread, site: Site) -> Option<()> {
+    write(&step(thread, site, Kind::Idle, now(), 0));
+    None
 }
 
 #[inline(always)]
@@ -106,11 +113,20 @@ fn on_leave(hit: Hit) {
         _ => Kind::Leave,
     };
     let is_awaited = thread.stack.top.position == thread.awaited && kind != Kind::LeaveEarly;
+    let rings = config!(exit_alarms) != 0 && thread.stack.top.flags & RegionState::RINGS_ON_EXIT != 0;
     let ended = end_frames(thread, position);
     if ended {
         counters::write(thread.pid, thread.tid, time);
-        let record = step(thread, site, kind, time, position);
-        if is_awaited { capture::on_exit(&record, registers.result()) } else { write(&record) }
+    }
+    // Also if no frame has ended: user space knows of calls that began while their probes were out.
+    let record = step(thread, site, kind, time, position);
+    if ended && is_awaited {
+        capture::on_exit(&record, registers.result())
+    } else {
+        write(&record)
+    }
+    if ended && rings && alarms::ring(time) {
+        hold(&Notice { is_alarm: 1, ..notice(Topic::Return, thread.pid, thread.tid) });
     }
     if !site.is(Action::TailJump) {
         let topic = match (after_call, ended) {

@@ -47,7 +47,18 @@ pub fn step(thread: &Thread, site: Site, kind: Kind, time: u64, position: u64) -
 
 #[inline(always)]
 pub fn notice(topic: Topic, pid: u32, tid: u32) -> Notice {
-    Notice { time: now(), address: 0, key: 0, pid, tid, region: 0, topic: topic as u8, is_deferred: 0, padding: [0; 2] }
+    Notice {
+        time: now(),
+        address: 0,
+        key: 0,
+        pid,
+        tid,
+        region: 0,
+        topic: topic as u8,
+        is_deferred: 0,
+        is_alarm: 0,
+        padding: 0,
+    }
 }
 
 /// Returns whether there was room.

@@ -2,9 +2,9 @@
 
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use nesmik_common::record::GOROUTINE;
-use nesmik_common::state::Stack;
+use nesmik_common::state::{Stack, Switch};
 
-use crate::maps::{FOREIGN_HITS, LOST_EVENTS, SCRATCH, SEEDED, SEEDS, THREADS, count, entry, is_on};
+use crate::maps::{FOREIGN_HITS, LOST_EVENTS, SCRATCH, SEEDS, THREADS, count, entry, switch};
 use crate::stack;
 use crate::task::Task;
 
@@ -13,6 +13,8 @@ pub struct Thread {
     pub pid: u32,
     pub tid: u32,
     pub stack: Stack,
+    /// Tells it from an earlier thread with its id.
+    pub birth: u64,
     /// The highest position seen while the thread waits for its seed. Seed frames up to here have ended.
     pub high_water: u64,
     /// Nonzero once the thread has its seed, or will get none.
@@ -28,16 +30,9 @@ pub struct Thread {
 impl Thread {
     #[inline(always)]
     pub fn create(key: u32, pid: u32, tid: u32) -> Option<&'static mut Self> {
-        let thread = Self {
-            pid,
-            tid,
-            stack: stack::empty(tid),
-            high_water: 0,
-            settled: 0,
-            awaited: 0,
-            plain: 0,
-            callers: [0; 8],
-        };
+        let stack = stack::empty(tid);
+        let thread =
+            Self { pid, tid, stack, birth: stack.id, high_water: 0, settled: 0, awaited: 0, plain: 0, callers: [0; 8] };
         if THREADS.insert(key, &thread, 0).is_err() {
             count(&LOST_EVENTS);
         }
@@ -80,7 +75,7 @@ impl Thread {
     #[inline(never)]
     pub fn settle(&mut self, position: u64) {
         // In this order, a seed written in between is not missed.
-        let seeded = is_on(&SEEDED);
+        let seeded = switch(Switch::Seeded);
         match entry(&SEEDS, &self.tid) {
             Some(seed) if self.stack.depth == 0 => {
                 stack::pop_through(seed, self.high_water);
@@ -90,7 +85,7 @@ impl Thread {
                 let _ = SEEDS.remove(self.tid);
             }
             Some(_) => {}
-            None => self.settled = u64::from(seeded),
+            None => self.settled = seeded,
         }
         self.high_water = self.high_water.max(position);
     }

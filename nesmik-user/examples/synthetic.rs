@@ -14,7 +14,7 @@ use nesmik_trace::apis::mpi::{Library, Signature};
 use nesmik_trace::apis::{Captured, Meaning};
 use nesmik_trace::collector::Report;
 use nesmik_trace::control::Level;
-use nesmik_trace::measure::Measurement;
+use nesmik_trace::measure::{Limit, Measurement};
 use nesmik_trace::model::{
     Communicator, CommunicatorId, Name, Nanos, Pid, Process, Rank, Region, RegionId, RegionKind, Seat,
 };
@@ -144,7 +144,8 @@ impl Job {
             is_late: self.attached,
             ..Run::default()
         };
-        let mut measurement = Measurement::new(Writer::create(&self.folder, &host, None)?, run, Vec::new());
+        let mut measurement =
+            Measurement::new(Writer::create(&self.folder, &host, None)?, run, Vec::new(), Limit(None));
         let ranks = node * self.ranks..(node + 1) * self.ranks;
         self.definitions(ranks.clone()).try_for_each(|report| measurement.add(report))?;
         let wall = WALL + start + u64::from(node % 2) * self.skew * 1000;

@@ -4,6 +4,7 @@ mod harness;
 
 mod annotations;
 mod attach;
+mod budget;
 mod control;
 mod counters;
 mod damage;
@@ -21,8 +22,8 @@ mod node;
 mod old_kernel;
 mod openmp;
 mod privilege;
-mod slurm;
 mod report;
+mod slurm;
 mod sockets;
 mod summaries;
 mod symbols;

@@ -126,7 +126,7 @@ fn without_slurm_collectors_share_a_folder() {
     let lab = Lab::alone();
     // Here srun only stands in for pdsh, and for mpirun's ssh.
     let script = "GATED=1 sbatch -N2 -n4 --wrap 'srun ./ring 20'; at_gate
-        srun --no-allocate -w n1,n2 -n2 --mpi=none nesmik-trace --all --record-only -o out 2>log &
+        srun --no-allocate -w n1,n2 -n2 --mpi=none nesmik-trace --all --record-only -b OTF2 -o out 2>log &
         await '[ $(grep -c attached log) = 2 ]'; touch start; await '[ -z \"$(squeue -h)\" ]'
         pkill -INT -x nesmik-trace; wait; nesmik-trace convert out -b OTF2";
     on_cluster(&lab, script);

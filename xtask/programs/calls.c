@@ -1,6 +1,8 @@
-/* Times calls of a function that saves a register and does next to nothing. */
+/* calls [SECONDS]: times calls of a function that saves a register and does next to nothing. With 0, it only waits. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { CALLS = 50000 };
 
@@ -14,10 +16,11 @@ static double now(void) {
     return time.tv_sec * 1e6 + time.tv_nsec / 1e3;
 }
 
-int main(void) {
-    double start = now();
+int main(int count, char **arguments) {
+    double start = now(), length = count > 1 ? atof(arguments[1]) * 1e6 : 5e5;
     long calls = 0;
-    while (now() - start < 5e5)
+    if (!length) pause();
+    while (now() - start < length)
         for (long last = calls + CALLS; calls < last; calls++) work(calls);
     printf("microseconds per call: %f\n", (now() - start) / calls);
 }

@@ -24,8 +24,9 @@ enum Task {
     Dist,
     /// Time the tool beside its peers
     Bench {
-        /// Only the benchmarks whose name contains this
-        filter: Option<String>,
+        /// Only these
+        #[arg(value_parser = bench::names())]
+        names: Vec<String>,
     },
 }
 
@@ -37,7 +38,7 @@ fn main() -> Result<()> {
         Task::Test => test(&shell),
         Task::BuildEbpf => ebpf::regenerate(&shell),
         Task::Dist => dist::run(&shell, "release"),
-        Task::Bench { filter } => bench::run(&shell, filter.as_deref().unwrap_or_default()),
+        Task::Bench { names } => bench::run(&shell, &names),
     }
 }
 
@@ -71,8 +72,8 @@ fn test(shell: &Shell) -> Result<()> {
         installed.join().expect("installing does not panic")
     })?;
     let ruff = install::tools_dir().join("python/bin/ruff");
-    cmd!(shell, "{ruff} check --no-cache tests").run()?;
-    cmd!(shell, "{ruff} format --no-cache --line-length 120 --check tests").run()?;
+    cmd!(shell, "{ruff} check --no-cache tests xtask").run()?;
+    cmd!(shell, "{ruff} format --no-cache --line-length 120 --check tests xtask").run()?;
     let biome = install::biome();
     cmd!(shell, "{biome} check --error-on-warnings").run()?;
     ebpf::check(shell)?;

@@ -331,6 +331,17 @@ impl<'a> Experiment<'a> {
         }
     }
 
+    /// The least part of any node's time in which the budget has let the runtimes be measured.
+    pub fn coverage(&self) -> f64 {
+        let states = self.hosts.iter().map(|host| &host.recording.tables.state);
+        states.map(|state| 1.0 - state.gaps.min(state.end) as f64 / state.end.max(1) as f64).fold(1.0, f64::min)
+    }
+
+    /// The functions that have cost too much.
+    pub fn too_hot(&self) -> Vec<&str> {
+        self.hosts.iter().flat_map(|host| &host.recording.tables.state.too_hot).map(|name| &**name).unique().collect()
+    }
+
     pub fn is_probed(&self) -> bool {
         self.hosts.iter().all(|host| !host.run.is_unprobed)
     }

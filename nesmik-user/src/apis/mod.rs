@@ -7,6 +7,7 @@ pub mod openmp;
 
 pub use captured::Captured;
 use nesmik_common::capture::Capture;
+use nesmik_common::site::Tier;
 use serde::{Deserialize, Serialize};
 
 use crate::model::RegionKind;
@@ -42,6 +43,16 @@ impl Meaning {
             Self::Mpi => Some(RegionKind::Mpi),
             Self::OpenMp(construct) => construct.region(),
             Self::Switch | Self::Annotation(_) => None,
+        }
+    }
+
+    /// Where MPI begins and ends is known even between measured stretches.
+    pub fn tier(&self, name: &str) -> Tier {
+        match self {
+            Self::Function | Self::Annotation(_) => Tier::Region,
+            Self::Switch => Tier::Kept,
+            Self::Mpi if matches!(name, "MPI_Init" | "MPI_Init_thread" | "MPI_Finalize") => Tier::Kept,
+            Self::Mpi | Self::OpenMp(_) => Tier::Runtime,
         }
     }
 

@@ -12,7 +12,7 @@ use super::figures::Figures;
 use super::output::List;
 use super::{Output, table};
 use crate::analysis::{Experiment, Totals};
-use crate::model::{Region, RegionId, Volume, duration};
+use crate::model::{Region, RegionId, Volume, duration, printable};
 use crate::progress::{print, warn};
 use crate::recording::{Clock, Tally};
 
@@ -79,6 +79,7 @@ pub fn head(experiment: &Experiment, figures: &Figures) -> Value {
             "node": figures.node(Some(id)),
             "bytes": bytes.get(&region.label),
             "kind": region.kind.name(),
+            "symbol": region.name.symbol,
             "object": region.object,
             "file": region.source.as_ref().map(|source| &source.file),
             "line": region.source.as_ref().map(|source| source.line),
@@ -90,6 +91,8 @@ pub fn head(experiment: &Experiment, figures: &Figures) -> Value {
         "lost_events": experiment.lost_events,
         "duration_ns": experiment.duration,
         "doubts": experiment.doubts.iter().map(ToString::to_string).collect::<Value>(),
+        "coverage": experiment.coverage(),
+        "too_hot": experiment.too_hot(),
         "timeline_cut_ns": experiment.timeline_cut,
         "messages": {
             "sent": experiment.tally(|it| matches!(it, Tally::MessagesTo(_))),
@@ -173,6 +176,22 @@ fn show(experiment: &Experiment, figures: &Figures) {
     if let Some(most) = overhead(experiment) {
         print(format_args!(" Measuring took at most {:.1}% of a thread's time.", 100.0 * most));
     }
+    if experiment.coverage() < 1.0 {
+        print(format_args!(
+            " To keep within --max-overhead, MPI and OpenMP were measured {:.1}% of the time.",
+            100.0 * experiment.coverage()
+        ));
+    }
+    if let too_hot @ [_, ..] = &*experiment.too_hot() {
+        let options =
+            too_hot.iter().take(NAMED).map(|name| format!("-x '{}'", printable(name).replace('\'', "'\\''"))).join(" ");
+        let more = too_hot
+            .len()
+            .checked_sub(NAMED)
+            .filter(|&more| more > 0)
+            .map(|more| format!(", and {more} more in profile.json"));
+        print(format_args!(" To leave out what was too hot: {options}{}", more.unwrap_or_default()));
+    }
     let [sends, receives] =
         [Tally::UnmatchedSend, Tally::UnmatchedReceive].map(|tally| experiment.tally(|it| *it == tally));
     if sends > 0 || receives > 0 {
@@ -199,7 +218,13 @@ pub fn overhead(experiment: &Experiment) -> Option<f64> {
     let share = |it: &crate::recording::ThreadSummary| {
         it.probe_time as f64 / it.end.saturating_sub(it.begin).max(experiment.duration / 10).max(1) as f64
     };
-    experiment.threads.iter().map(|thread| share(&thread.summary)).reduce(f64::max).filter(|&most| most > 0.0)
+    experiment
+        .threads
+        .iter()
+        .map(|thread| share(&thread.summary))
+        .reduce(f64::max)
+        .or(Some(0.0))
+        .filter(|_| experiment.is_probed())
 }
 
 fn warn_of_gaps(experiment: &Experiment) {

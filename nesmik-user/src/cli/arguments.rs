@@ -11,6 +11,7 @@ use crate::apis::annotations::Custom;
 use crate::backends::{self, Backend, Settings};
 use crate::control::Level;
 use crate::kernel;
+use crate::measure::Limit;
 use crate::model::Pattern;
 use crate::model::parse_duration;
 use crate::plan::Selection;
@@ -119,6 +120,13 @@ pub struct Status {
 }
 
 #[derive(Args)]
+pub struct Budget {
+    /// The share of a thread's time that probes may take, after a first 0.1 s; `off` measures every call
+    #[arg(long, value_name = "LIMIT", default_value = "5%")]
+    pub max_overhead: Limit,
+}
+
+#[derive(Args)]
 pub struct Top {
     /// The time between updates
     #[arg(short, long, value_name = "TIME", value_parser = parse_duration, default_value = "2s")]
@@ -129,6 +137,8 @@ pub struct Top {
     /// Keep the figures in this file, for node_exporter's textfile collector
     #[arg(long, value_name = "FILE")]
     pub prometheus: Option<PathBuf>,
+    #[command(flatten)]
+    pub budget: Budget,
     /// Show nothing
     #[arg(short, long, requires = "prometheus")]
     pub quiet: bool,
@@ -156,9 +166,8 @@ pub struct Run {
     /// Detach after this long, such as 30s or 5min
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub duration: Option<Duration>,
-    /// `off` measures every call
-    #[arg(long, value_name = "LIMIT", value_parser = ["off"], ignore_case = true)]
-    pub max_overhead: Option<String>,
+    #[command(flatten)]
+    pub budget: Budget,
     /// Stop the timeline where the recording would outgrow this, such as 500MB
     #[arg(long, value_name = "SIZE")]
     pub max_size: Option<bytesize::ByteSize>,
@@ -315,7 +324,7 @@ pub struct KernelOptions {
 
 impl From<KernelOptions> for kernel::Options {
     fn from(KernelOptions { verbose, without_uprobe_multi }: KernelOptions) -> Self {
-        Self { verbose, without_uprobe_multi }
+        Self { verbose, without_uprobe_multi, ..Self::default() }
     }
 }
 

@@ -113,11 +113,14 @@ fn measure(arguments: &arguments::Run, orders: Orders, node: Option<&Node>, opti
             duration: arguments.duration,
             mode,
         };
-        collector.ask(options, Job::Measure(targets, measuring.into()))
+        collector.ask(
+            Options { exit_alarms: !setup.selection.alarms.exits.is_empty(), ..options },
+            Job::Measure(targets, measuring.into()),
+        )
     });
     let mut session = Session {
         source,
-        measurement: Measurement::new(writer, run, setup.control.directives.clone()),
+        measurement: Measurement::new(writer, run, setup.control.directives.clone(), arguments.budget.max_overhead),
         command: &arguments.command,
         environment,
         launched,

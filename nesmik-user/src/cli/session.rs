@@ -110,6 +110,7 @@ impl Session<'_> {
             }
             let is_start = matches!(report, Report::Attached { .. });
             self.measurement.add(report)?;
+            self.measurement.take_orders().iter().for_each(|order| self.source.stopper().order(order));
             if is_start {
                 watch = Watch::new(self.duration, self.printer.is_some() || !self.command.is_empty());
                 self.begin()?;

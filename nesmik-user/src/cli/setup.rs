@@ -41,6 +41,9 @@ impl<'a> Setup<'a> {
         let used =
             backends.iter().map(|backend| backend.uses(settings)).chain(wishes.are_any().then_some(Level::Profile));
         let level = control.initial.or(arguments.level).or(used.max()).unwrap_or_default();
+        if arguments.budget.max_overhead.0.is_some() {
+            selection.alarms = control.alarms(level);
+        }
         Ok(Self { backends, control, selection, wishes, level, settings, memory: settings.memory().map_err(Usage)? })
     }
 

@@ -3,12 +3,14 @@
 use std::fs::File;
 
 use anyhow::{Context, Result};
+use bytemuck::Zeroable;
+use nesmik_common::capture::{Capture, Element, Length, Read};
 use nesmik_common::site::{Action, Role, Site};
-use nesmik_common::state::MAX_REGIONS;
+use nesmik_common::state::{MAX_REGIONS, RegionState};
 
 use crate::arch::calibration::{EXIT_OFFSET, emulated, stepped};
 use crate::kernel::{Batch, Links, Maps, Rings, Scope};
-use crate::model::{Costs, Nanos, now};
+use crate::model::{Costs, Nanos, RegionId, now};
 use crate::plan::{FileId, Placed};
 use crate::targets::AddressSpace;
 
@@ -30,19 +32,28 @@ pub fn calibrate(links: &mut Links, maps: &mut Maps, rings: &mut Rings) -> Resul
     for (role, action, distance) in [(Role::Leave, Action::Return, EXIT_OFFSET), (Role::Enter, Action::Enter, 0)] {
         let site = |start| (start + distance - code.addresses.start + code.offset, Site::new(action, OWN_REGION));
         links.plan(maps, OWN_FILE, role, [first, second].map(site).into())?;
-        links.attach(OWN_FILE, &file, role, Scope::Process(pid, pid.main_thread()), &mut Vec::new())?;
+        links.attach(maps, OWN_FILE, &file, role, Scope::Process(pid, pid.main_thread()), &mut Vec::new())?;
     }
     let [both_emulated, one_stepped] = [emulated, stepped].map(time_call);
+    // As much as a typical call of MPI has.
+    let read = [Read::new(1, Element::Word, Length::One), Read::default(), Read::default()];
+    let capture = Capture { arguments: 6, on_entry: read, on_exit: read, ..Capture::default() };
+    maps.set_region(RegionId(OWN_REGION), RegionState { capture, ..RegionState::zeroed() })?;
+    let both_captured = time_call(emulated);
     maps.disown(pid);
     links.forget(pid);
     rings.drain(&mut Batch::default());
-    Ok(Costs { emulated: both_emulated / 2, stepped: one_stepped.saturating_sub(both_emulated / 2) })
+    Ok(Costs {
+        emulated: both_emulated / 2,
+        stepped: one_stepped.saturating_sub(both_emulated / 2),
+        capture: both_captured.saturating_sub(both_emulated) / 2,
+    })
 }
 
-fn time_call(function: extern "C" fn()) -> Nanos {
+fn time_call(function: extern "C" fn(&[u32; 8])) -> Nanos {
     let mut rounds = [(); ROUNDS].map(|()| {
         let start = now();
-        (0..CALLS).for_each(|_| function());
+        (0..CALLS).for_each(|_| function(&[0; 8]));
         (now() - start) / CALLS
     });
     *rounds.select_nth_unstable(ROUNDS / 2).1

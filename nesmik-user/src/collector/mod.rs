@@ -5,6 +5,7 @@ mod calibration;
 mod catcher;
 mod describer;
 mod handles;
+mod pauses;
 mod protocol;
 mod pump;
 mod rights;
@@ -22,7 +23,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use anyhow::Result;
-pub use protocol::{Call, Job, Measuring, Mode, Order, Report, Request, Stack, ThreadAtAttach, receive, send};
+pub use protocol::{Call, Job, Measuring, Mode, Order, Pause, Report, Request, Stack, ThreadAtAttach, receive, send};
 pub use rights::{has_privilege, set_capabilities};
 pub use sampling::announce_counters;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTOU};

@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::time::Duration;
 
 use anyhow::Result;
+use nesmik_common::site::Tier;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -49,10 +50,35 @@ pub enum Mode {
     Monitor,
 }
 
+/// Why probes are out for a time.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Pause {
+    /// The runtimes' cost more than the budget allows.
+    Budget,
+    /// The runtimes' are not needed before the next alarm.
+    Off,
+    /// None are needed before the next program starts.
+    OffForGood,
+}
+
+impl Pause {
+    /// No alarm may have rung for so long before.
+    pub const QUIET: Nanos = 1_000_000_000;
+
+    /// The lowest that stays.
+    pub fn tier(self) -> Tier {
+        if self == Self::OffForGood { Tier::Kept } else { Tier::Region }
+    }
+}
+
 /// What the front end says while measuring.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
     Go,
+    /// Take out the probes of these regions for good.
+    Remove(Vec<RegionId>),
+    Pause(Pause),
+    Resume,
 }
 
 /// While measuring, reports come in the order of time.
@@ -98,6 +124,13 @@ pub enum Report {
     Reached(Nanos),
     /// The total so far.
     Lost(u64),
+    /// Their probes are about to go.
+    Removed(Vec<RegionId>),
+    Paused(Pause),
+    /// The probes are back, and the stacks are about to be read.
+    Resuming,
+    /// When, what is open, and how long the pause and its end have kept the collector busy.
+    Resumed(Nanos, Vec<ThreadAtAttach>, Nanos),
     Detached(Nanos),
     Stacks(Vec<Stack>),
     Failed(String),

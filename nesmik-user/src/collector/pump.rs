@@ -15,6 +15,9 @@ use crate::model::{Nanos, now};
 
 /// On a full node, each wake-up takes a CPU from a rank.
 const PERIOD: Duration = Duration::from_millis(60);
+/// For a time after probes have come back, so that the front end can soon take them out again.
+const HASTY_PERIOD: Duration = Duration::from_millis(8);
+const HASTE: Nanos = 250_000_000;
 /// How long a record may take from its time stamp to its ring. A later one counts from when it arrives.
 const LAG: Nanos = 2_000_000;
 
@@ -39,13 +42,22 @@ pub struct Pump {
     reports: VecDeque<(Nanos, Report)>,
     lost: u64,
     is_detached: bool,
+    hasty_until: Nanos,
 }
 
 impl Pump {
     pub fn new(rings: Rings) -> (Self, Outbox) {
         let (sender, inbox) = channel();
         (
-            Self { rings, inbox, records: Batch::default(), reports: VecDeque::new(), lost: 0, is_detached: false },
+            Self {
+                rings,
+                inbox,
+                records: Batch::default(),
+                reports: VecDeque::new(),
+                lost: 0,
+                is_detached: false,
+                hasty_until: 0,
+            },
             Outbox(sender),
         )
     }
@@ -69,7 +81,8 @@ impl Pump {
             if !self.is_detached {
                 send(output, &Report::Reached(horizon))?;
             }
-            std::thread::park_timeout(if self.reports.is_empty() { PERIOD } else { Duration::from_nanos(LAG) });
+            let period = if horizon < self.hasty_until { HASTY_PERIOD } else { PERIOD };
+            std::thread::park_timeout(if self.reports.is_empty() { period } else { Duration::from_nanos(LAG) });
         }
     }
 
@@ -89,6 +102,9 @@ impl Pump {
             }
             let Some((_, report)) = next else { return Ok(output.flush()?) };
             self.is_detached |= matches!(report, Report::Detached(_));
+            if matches!(report, Report::Resumed(..)) {
+                self.hasty_until = until + HASTE;
+            }
             rmp_serde::encode::write(output, &report)?;
         }
     }

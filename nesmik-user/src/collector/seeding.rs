@@ -24,7 +24,7 @@ pub struct Seeded {
 }
 
 /// The probes must be in place: then every frame of the snapshot is seen to end.
-pub fn seed(tracker: &mut Tracker, tasks: &mut Tasks) -> Result<Seeded> {
+pub fn look(tracker: &mut Tracker, tasks: &mut Tasks) -> Result<Seeded> {
     let mut seeded = Seeded { threads: Vec::new(), is_whole: true };
     for _ in 0..MAX_ROUNDS {
         let measured = tracker.targets.iter().filter(|(_, target)| tracker.has_regions(target));
@@ -40,6 +40,11 @@ pub fn seed(tracker: &mut Tracker, tasks: &mut Tasks) -> Result<Seeded> {
             break;
         }
     }
+    Ok(seeded)
+}
+
+pub fn seed(tracker: &mut Tracker, tasks: &mut Tasks) -> Result<Seeded> {
+    let seeded = look(tracker, tasks)?;
     for thread in &seeded.threads {
         let push = |top: &mut Frame, &(region, position): &(RegionId, u64)| {
             *top = top.child(position, region.0, &tracker.planner.state(region));

@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use itertools::Itertools;
 use nesmik_common::record::{Notice, Topic};
+use nesmik_common::state::Switch;
 
 use super::calibration::calibrate;
 use super::catcher::{Catchers, Caught};
 use super::handles::Handles;
-use super::protocol::{Measuring, Mode, Order, Report, Request, ThreadAtAttach};
+use super::protocol::{Measuring, Mode, Order, Pause, Report, Request, ThreadAtAttach};
 use super::pump::{Outbox, Pump};
 use super::rights::Rights;
 use super::sampling::{announce_counters, read_threads, sample_during};
@@ -122,7 +123,7 @@ impl Session<'_> {
     }
 
     fn measure(&mut self, threads: Vec<ThreadAtAttach>, measuring: &Measuring, sampler: &mut Sampler) -> Result<()> {
-        self.tracker.maps.finish_seeding()?;
+        self.tracker.maps.set(Switch::Seeded, 1)?;
         super::catcher::hurry();
         self.outbox.send(Report::Ready);
         self.pump.unpark();
@@ -134,6 +135,7 @@ impl Session<'_> {
         }
         let readings = if *self.targets == Targets::Launched { None } else { read_threads(&mut self.kernel)? };
         let outbox = self.outbox.clone();
+        self.tracker.maps.set(Switch::Started, 1)?;
         outbox.send(Report::attached_now(threads));
         readings.into_iter().for_each(|report| outbox.send(report));
         let deadline = measuring.duration.and_then(|it| Instant::now().checked_add(it));
@@ -201,11 +203,18 @@ impl Session<'_> {
     /// Carries out orders, gives the threads that are held what they wait for, and lets them go.
     fn answer(&mut self, patience: Duration, is_measuring: bool) -> Result<()> {
         let first = self.inbox.stimuli.recv_timeout(patience).ok();
-        let mut caught = Vec::new();
+        let (mut caught, mut resumes) = (Vec::new(), false);
         for stimulus in first.into_iter().chain(self.inbox.stimuli.try_iter()).collect_vec() {
             match stimulus {
                 Stimulus::Caught(held) => caught.extend(Some(held).filter(|held| self.concerns_us(&held.notice))),
                 Stimulus::Order(Order::Go) => self.may_begin = true,
+                // It was meant for an earlier session.
+                Stimulus::Order(_) if !is_measuring => {}
+                Stimulus::Order(Order::Remove(regions)) => {
+                    regions.into_iter().for_each(|id| self.tracker.planner.remove(id))
+                }
+                Stimulus::Order(Order::Pause(pause)) => self.tracker.pause(pause)?,
+                Stimulus::Order(Order::Resume) => resumes = true,
             }
         }
         caught.sort_by_key(|caught| caught.notice.time);
@@ -214,11 +223,16 @@ impl Session<'_> {
                 self.tracker.abandon(self.front_end);
             }
             self.tracker.notice(notice);
+            let is_program = [Topic::Exec, Topic::Stranger].iter().any(|&topic| notice.topic == topic as u8);
+            resumes |= notice.is_alarm != 0 || is_program && self.tracker.paused == Some(Pause::OffForGood);
             if notice.is_deferred != 0 && stop.is_some() {
                 self.handles.capture(&mut self.tracker, notice);
             }
         }
         let lacked = self.tracker.sync()?;
+        let resumed = (resumes && self.tracker.paused.is_some())
+            .then(|| self.tracker.resume(&mut self.kernel.tasks()?))
+            .transpose()?;
         for Caught { notice, stop } in &caught {
             let (pid, topic, waited) = (Pid(notice.pid), Topic::from_wire(notice.topic), now() - notice.time);
             log::debug!("{topic:?} in thread {}: held {}, {} us", notice.tid, stop.is_some(), waited / 1000);
@@ -226,9 +240,16 @@ impl Session<'_> {
                 self.outbox.send(Report::Held(pid, Tid(notice.tid), waited));
             } else if is_measuring && topic == Some(Topic::Call) && notice.key != 0 && lacked {
                 self.outbox.send(Report::Doubt(Some(RegionId(notice.region)), Doubt::ExitUnseen));
-            } else if is_measuring && topic != Some(Topic::Call) && (lacked || targets::live_thread(pid).is_none()) {
+            } else if is_measuring
+                && !matches!(topic, Some(Topic::Call | Topic::Return))
+                && (lacked || targets::live_thread(pid).is_none())
+            {
                 self.outbox.send(Report::Doubt(None, Doubt::LateProbes));
             }
+        }
+        if let Some(report) = resumed {
+            self.outbox.send(report);
+            self.pump.unpark();
         }
         Ok(())
     }

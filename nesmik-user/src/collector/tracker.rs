@@ -11,7 +11,7 @@ use nesmik_common::site::Role;
 use nesmik_common::state::Pair;
 
 use super::describer::Describer;
-use super::protocol::Report;
+use super::protocol::{Pause, Report};
 use super::pump::Outbox;
 use super::rights::Rights;
 use crate::apis::mpi::Library;
@@ -40,12 +40,13 @@ pub struct Tracker {
     pub planner: Planner,
     pub maps: Maps,
     pub targets: BTreeMap<Pid, Target>,
-    links: Links,
+    pub(super) links: Links,
+    pub paused: Option<Pause>,
     rights: Rights,
     outbox: Outbox,
     describer: Describer,
-    /// Whether one link serves all processes. Decided when the file gets its first probe.
-    is_shared: HashMap<FileId, bool>,
+    /// The files in which one link serves all processes.
+    shared: HashSet<FileId>,
     /// The handles that the kernel knows of each process.
     handles: HashMap<Pid, HashSet<Pair>>,
     /// Whether calls with handles go uncaptured: nobody wants their messages, or the kernel has no room for more.
@@ -59,16 +60,17 @@ pub struct Tracker {
 impl Tracker {
     pub fn new(selection: Selection, maps: Maps, links: Links, rights: Rights, outbox: Outbox) -> Self {
         let (planner, describer) = (Planner::new(selection), Describer::start(outbox.clone()));
-        let (targets, is_shared, handles, skips_handles, changed, refused) = Default::default();
+        let (targets, shared, handles, skips_handles, changed, refused) = Default::default();
         Self {
             planner,
             maps,
             targets,
             links,
+            paused: None,
             rights,
             outbox,
             describer,
-            is_shared,
+            shared,
             handles,
             skips_handles,
             changed,
@@ -168,6 +170,12 @@ impl Tracker {
         self.forget_handles(pid);
     }
 
+    /// Has the process's probes attached again, and its handles looked at anew.
+    pub(super) fn refresh(&mut self, pid: Pid) {
+        self.forget_handles(pid);
+        self.changed.insert(pid);
+    }
+
     fn forget_handles(&mut self, pid: Pid) {
         self.handles.remove(&pid).into_iter().flatten().for_each(|key| self.maps.remove_known(key));
     }
@@ -200,7 +208,7 @@ impl Tracker {
                 self.planner.covered_callers.push(notice.key);
             }
             Some(topic @ (Topic::Returned | Topic::Closed | Topic::Idle)) => self.planner.saw_sample(region, topic),
-            Some(Topic::ProcessExit | Topic::Call) | None => {}
+            Some(Topic::ProcessExit | Topic::Call | Topic::Return) | None => {}
         }
     }
 
@@ -252,6 +260,7 @@ impl Tracker {
     pub fn sync(&mut self) -> Result<bool> {
         let mut lacked = false;
         loop {
+            take(&mut self.planner.alarms).into_iter().for_each(|(region, alarm)| self.maps.set_alarm(region, alarm));
             // First the flags, so that no call from an unknown site slips through while the exits move.
             for region in take(&mut self.planner.changed_regions) {
                 let mut state = self.planner.state(region);
@@ -285,7 +294,8 @@ impl Tracker {
         let changed_sites = take(&mut self.planner.changed_sites);
         for &(file, role) in &changed_sites {
             let sites = self.planner.sites(file, role);
-            self.links.plan(&mut self.maps, file, role, sites)?;
+            let lost = self.links.plan(&mut self.maps, file, role, sites)?;
+            lost.into_iter().for_each(|site| self.planner.remove(RegionId(site.region())));
         }
         let changed = take(&mut self.changed);
         let is_affected = |(pid, target): &(&Pid, &Target)| {
@@ -325,12 +335,11 @@ impl Tracker {
         }
         let mut lacked = false;
         for file in files {
-            let scope =
-                if self.needs_shared_link(pid, file, role) { Scope::Everyone } else { Scope::Process(pid, thread) };
+            let shared = self.needs_shared_link(pid, file, role).then_some(Scope::Everyone);
             let mut refused = Vec::new();
-            for scope in anchor.into_iter().chain([scope]) {
+            for scope in anchor.into_iter().chain(shared).chain([Scope::Process(pid, thread)]) {
                 let binary = &self.planner.files[file].binary;
-                let attached = self.links.attach(file, &binary.file, role, scope, &mut refused);
+                let attached = self.links.attach(&mut self.maps, file, &binary.file, role, scope, &mut refused);
                 lacked |= attached.with_context(|| format!("cannot probe {}", binary.path.display()))?;
             }
             refused.into_iter().for_each(|site| self.planner.refused(file, site));
@@ -344,7 +353,10 @@ impl Tracker {
             return false;
         }
         let users = || self.targets.values().filter(|target| target.layout.files.contains(&file)).count();
-        *self.is_shared.entry(file).or_insert_with(|| users().max(target.siblings) > MAX_PRIVATE_USERS)
+        if !self.shared.contains(&file) && users().max(target.siblings) > MAX_PRIVATE_USERS {
+            self.shared.insert(file);
+        }
+        self.shared.contains(&file)
     }
 
     fn report(&mut self) {
@@ -356,6 +368,9 @@ impl Tracker {
             take(&mut self.planner.added_bodies).into_iter().map(|(file, at, id)| (file, (at, id))).into_group_map()
         {
             self.describer.find_sources(file, &self.planner.files[file], bodies);
+        }
+        if !self.planner.removed.is_empty() {
+            self.outbox.send(Report::Removed(take(&mut self.planner.removed)));
         }
         let catalog = &mut self.planner.catalog;
         take(&mut catalog.doubts).into_iter().for_each(|(id, doubt)| self.outbox.send(Report::Doubt(Some(id), doubt)));

@@ -9,6 +9,7 @@ pub use rules::Rules;
 use serde::{Deserialize, Serialize};
 
 use crate::model::Pattern;
+use crate::plan::Alarms;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
 #[value(rename_all = "lower")]
@@ -45,6 +46,12 @@ pub struct Directive {
     pub invocations: Vec<RangeInclusive<u64>>,
 }
 
+impl Directive {
+    pub fn ranges(&self) -> Vec<RangeInclusive<u64>> {
+        if self.invocations.is_empty() { vec![1..=u64::MAX] } else { self.invocations.clone() }
+    }
+}
+
 /// A control file.
 #[derive(Clone, Debug, Default)]
 pub struct Control {
@@ -53,6 +60,19 @@ pub struct Control {
 }
 
 impl Control {
+    /// Where the level can rise to one that needs the runtimes' probes, if it is `first` outside all regions.
+    pub fn alarms(&self, first: Level) -> Alarms {
+        let raising = self.directives.iter().filter(|it| it.level >= Level::Profile);
+        let lowering = self
+            .directives
+            .iter()
+            .filter(|it| first >= Level::Profile && (it.level < Level::Profile || !it.invocations.is_empty()));
+        Alarms {
+            entries: raising.map(|it| (it.region.clone(), it.ranges())).collect(),
+            exits: lowering.map(|it| it.region.clone()).collect(),
+        }
+    }
+
     pub fn asks_for(&self, level: Level) -> bool {
         self.directives.iter().any(|directive| directive.level == level)
     }

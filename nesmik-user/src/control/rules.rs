@@ -29,10 +29,29 @@ impl Rules {
         self.matches.push(matches);
     }
 
+    fn of(&self, region: RegionId) -> impl Iterator<Item = &Directive> {
+        let own = self.matches[region.index()].iter().filter(|&&(index, is_own)| is_own || !self.is_literal[index]);
+        own.map(|&(index, _)| &self.directives[index])
+    }
+
+    pub fn directs(&self, region: RegionId) -> bool {
+        self.of(region).next().is_some()
+    }
+
+    /// The last invocation that the region's directives raise above `level`.
+    pub fn last_above(&self, region: RegionId, level: Level) -> Option<u64> {
+        self.of(region).filter(|it| it.level > level).flat_map(|it| it.ranges()).map(|range| *range.end()).max()
+    }
+
+    /// Whether a directive above `level` has found no region yet.
+    pub fn awaits_above(&self, level: Level) -> bool {
+        let is_found = |index| self.matches.iter().flatten().any(|&(own, _)| own == index);
+        self.directives.iter().enumerate().any(|(index, it)| it.level > level && !is_found(index))
+    }
+
     /// The level that the region's directives set, if it has any. An invocation that was already open has no number.
     pub fn level(&self, region: RegionId, invocation: Option<u64>) -> Option<Level> {
-        let own = self.matches[region.index()].iter().filter(|&&(index, is_own)| is_own || !self.is_literal[index]);
-        own.map(|&(index, _)| &self.directives[index]).fold(None, |level, Directive { level: new, invocations, .. }| {
+        self.of(region).fold(None, |level, Directive { level: new, invocations, .. }| {
             let is_listed = |number| invocations.iter().any(|range| range.contains(&number));
             Some(if invocations.is_empty() || invocation.is_some_and(is_listed) {
                 *new

@@ -9,7 +9,9 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use anyhow::Result;
-use nesmik_common::site::{Role, Site};
+use itertools::Itertools;
+use nesmik_common::site::{Role, Site, Tier};
+use nesmik_common::state::Switch;
 
 use super::tracefs::{Event, Tracefs};
 use super::{Maps, multi};
@@ -19,6 +21,10 @@ use crate::symbols::path_of;
 
 /// Closing a link waits for RCU, and the waits of many threads overlap.
 const CLOSING_THREADS: usize = 16;
+/// To remove one probe, the others of its set are attached anew.
+const MAX_SET: usize = 2048;
+/// Entries that also leave cannot tell a second firing from a second call, so their sets go whole. There are this many.
+const FRAGILE_SETS: u64 = 16;
 /// What the kernel answers for an instruction that it will not probe: its own `ENOTSUPP`, or this.
 const REFUSALS: [i32; 2] = [524, libc::ENOEXEC];
 
@@ -38,7 +44,7 @@ pub(super) enum Mechanism {
     Tracefs(Arc<Tracefs>),
 }
 
-/// Probes that are attached and detached together.
+/// Probes of one tier that are attached and detached together.
 struct ProbeSet {
     sites: Vec<(u64, Site)>,
     // Dropped in this order.
@@ -60,12 +66,21 @@ pub struct Links {
     groups: HashMap<(FileId, Role), Group>,
     /// What is no longer planned, but stays until its replacement is attached.
     retired: Vec<ProbeSet>,
+    /// The tiers below this one are out.
+    lowest: Tier,
     closer: Closer,
 }
 
 impl Links {
     pub(super) fn new(mechanism: Mechanism, programs: Vec<OwnedFd>) -> Self {
-        Self { mechanism, programs, groups: HashMap::new(), retired: Vec::new(), closer: Closer::new() }
+        Self {
+            mechanism,
+            programs,
+            groups: HashMap::new(),
+            retired: Vec::new(),
+            lowest: Tier::Runtime,
+            closer: Closer::new(),
+        }
     }
 
     /// Whether a process's probes depend on one of its threads, and go when that exits.
@@ -77,27 +92,51 @@ impl Links {
         self.groups.get(&(file, role)).is_some_and(|group| !group.sites.is_empty())
     }
 
-    /// Changes what [`Self::attach`] attaches. While old and new overlap, a probe fires twice, which is harmless on
-    /// an exit; the entries of a file never change, except to go.
-    pub fn plan(&mut self, maps: &mut Maps, file: FileId, role: Role, sites: Sites) -> Result<()> {
+    /// Changes what [`Self::attach`] attaches. While old and new overlap, a probe fires twice, which is harmless on an
+    /// exit, and which an entry can tell. Returns the sites that had to go along with those that are no longer planned.
+    pub fn plan(&mut self, maps: &mut Maps, file: FileId, role: Role, sites: Sites) -> Result<Vec<Site>> {
+        let fragile_sets = if self.hang_on_threads() { 1 } else { FRAGILE_SETS };
         let group = self.groups.entry((file, role)).or_default();
-        let mut added: Vec<_> = sites.iter().filter(|(at, site)| group.sites.get(at) != Some(site)).collect();
-        added.iter().try_for_each(|&(&offset, &site)| maps.set_site(file, role, offset, site))?;
-        if group.sites.iter().any(|(offset, site)| sites.get(offset) != Some(site)) {
-            self.retired.append(&mut group.sets);
-            added = sites.iter().collect();
+        let mut added: Vec<_> = sites
+            .iter()
+            .filter(|(at, site)| group.sites.get(at) != Some(site))
+            .map(|(&at, &site)| (at, site))
+            .collect();
+        added.iter().try_for_each(|&(offset, site)| maps.set_site(file, role, offset, site))?;
+        let is_planned = |(offset, site): &(u64, Site)| sites.get(offset) == Some(site);
+        let mut lost = Vec::new();
+        for set in group.sets.extract_if(.., |set| !set.sites.iter().all(is_planned)) {
+            for (offset, site) in set.sites.iter().copied().filter(is_planned) {
+                if is_fragile(site) { lost.push(site) } else { added.push((offset, site)) }
+            }
+            if role == Role::Enter {
+                maps.set(Switch::Relinked, 1)?;
+            }
+            self.retired.push(set);
         }
-        if !added.is_empty() {
-            group.sets.push(ProbeSet::new(added.into_iter().map(|(&offset, &site)| (offset, site)).collect()));
-        }
+        let alike = added
+            .into_iter()
+            .into_group_map_by(|&(offset, site)| (site.tier(), is_fragile(site).then_some(offset / 16 % fragile_sets)));
+        group
+            .sets
+            .extend(alike.values().flat_map(|sites| sites.chunks(MAX_SET)).map(|sites| ProbeSet::new(sites.into())));
         group.sites = sites;
-        Ok(())
+        Ok(lost)
     }
 
-    /// Attaches whatever `scope` lacks. Returns whether it lacked anything, and adds to `refused` what the kernel
+    /// Takes out the tiers below this one, until a lower one is named and they are attached again.
+    pub fn keep_from(&mut self, lowest: Tier) {
+        self.lowest = lowest;
+        for set in self.groups.values_mut().flat_map(|group| &mut group.sets).filter(|set| set.tier() < lowest) {
+            std::mem::take(&mut set.links).into_values().for_each(|link| self.closer.close(link));
+        }
+    }
+
+    /// Attaches whatever `scope` lacks; a link for everyone replaces the others. Returns whether it lacked anything, and adds to `refused` what the kernel
     /// would not take.
     pub fn attach(
         &mut self,
+        maps: &mut Maps,
         file: FileId,
         code: &File,
         role: Role,
@@ -108,13 +147,25 @@ impl Links {
         let mut lacked = false;
         let mut next = 0;
         while let Some(set) = group.sets.get_mut(next) {
-            if set.serves(scope) {
+            let replaces = scope == Scope::Everyone && !set.links.is_empty();
+            if set.serves(scope)
+                || set.tier() < self.lowest
+                || replaces && set.sites.iter().any(|&(_, site)| is_fragile(site))
+            {
                 next += 1;
                 continue;
             }
             lacked = true;
+            if replaces {
+                maps.set(Switch::Relinked, 1)?;
+            }
             match set.attach(&self.mechanism, &self.programs[role as usize], code, scope) {
-                Ok(()) => next += 1,
+                Ok(()) => {
+                    set.links
+                        .extract_if(.., |own, _| replaces && *own != scope)
+                        .for_each(|(_, link)| self.closer.close(link));
+                    next += 1;
+                }
                 // One instruction must not sink the set, so halve it until that one stands alone.
                 Err(error) if set.links.is_empty() && error.raw_os_error().is_some_and(|it| REFUSALS.contains(&it)) => {
                     match group.sets.remove(next).sites.as_slice() {
@@ -135,7 +186,7 @@ impl Links {
     /// Call once everything planned is attached.
     pub fn close_retired(&mut self) {
         for set in std::mem::take(&mut self.retired) {
-            self.closer.close(set);
+            self.closer.close_set(set);
         }
     }
 
@@ -150,21 +201,24 @@ impl Links {
     }
 }
 
+fn is_fragile(site: Site) -> bool {
+    site.has(Site::LEAVES) && site.tier() == Tier::Region
+}
+
 impl Drop for Links {
     fn drop(&mut self) {
         let groups = self.groups.drain().flat_map(|(_, group)| group.sets);
-        for mut set in groups.chain(self.retired.drain(..)) {
-            if set.event.is_none() {
-                std::mem::take(&mut set.links).into_values().for_each(|link| self.closer.close(link));
-            }
-            self.closer.close(set);
-        }
+        groups.chain(self.retired.drain(..)).for_each(|set| self.closer.close_set(set));
     }
 }
 
 impl ProbeSet {
     fn new(sites: Vec<(u64, Site)>) -> Self {
         Self { sites, links: BTreeMap::new(), event: None }
+    }
+
+    fn tier(&self) -> Tier {
+        self.sites.first().map_or(Tier::Kept, |(_, site)| site.tier())
     }
 
     fn serves(&self, scope: Scope) -> bool {
@@ -212,6 +266,14 @@ impl Closer {
             std::thread::spawn(move || std::iter::from_fn(next).for_each(drop))
         };
         Self { queue: Some(queue), threads: (0..CLOSING_THREADS).map(spawn).collect() }
+    }
+
+    /// An event can only go after its links.
+    fn close_set(&self, mut set: ProbeSet) {
+        if set.event.is_none() {
+            std::mem::take(&mut set.links).into_values().for_each(|link| self.close(link));
+        }
+        self.close(set);
     }
 
     fn close(&self, thing: impl Send + 'static) {

@@ -43,6 +43,8 @@ pub struct Options {
     pub verbose: bool,
     /// Use the mechanism of older kernels, even where the newer one exists.
     pub without_uprobe_multi: bool,
+    /// Whether the end of a call can raise the level while probes are out.
+    pub exit_alarms: bool,
 }
 
 pub fn start_logging(options: Options) {
@@ -87,6 +89,7 @@ impl Kernel {
             ring_mask: rings - 1,
             cookies: cookies.into(),
             verbose: options.verbose.into(),
+            exit_alarms: options.exit_alarms.into(),
             offsets: structures.offsets()?,
             counters: layout,
         };

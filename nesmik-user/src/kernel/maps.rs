@@ -10,7 +10,7 @@ use nesmik_common::capture::{CallState, Known, Scratch};
 use nesmik_common::record::{Notice, Record};
 use nesmik_common::site::{Role, Site};
 use nesmik_common::state::{
-    Chunk, DELAY_BYTES, Frame, MAX_RINGS, Mapping, Mappings, Pair, RegionState, Stack, Wait, site_key,
+    Alarm, Chunk, DELAY_BYTES, Frame, MAX_RINGS, Mapping, Mappings, Pair, RegionState, Stack, Switch, Wait, site_key,
 };
 
 use crate::model::{Nanos, Pid, RegionId, Tid};
@@ -45,8 +45,8 @@ pub struct Maps {
     scratch: HashMap<MapData, u32, Raw<Scratch>>,
     seeds: HashMap<MapData, u32, Raw<Stack>>,
     frames: HashMap<MapData, Raw<Pair>, Raw<Chunk>>,
-    seeded: Array<MapData, u32>,
-    watched: Array<MapData, u64>,
+    switches: Array<MapData, u64>,
+    alarms: HashMap<MapData, u32, Raw<Alarm>>,
     foreign_hits: PerCpuArray<MapData, u64>,
     notices: RingBuf<MapData>,
     mappings: HashMap<MapData, u32, Raw<Mappings>>,
@@ -64,8 +64,8 @@ impl Maps {
             scratch: take(ebpf, "SCRATCH")?,
             seeds: take(ebpf, "SEEDS")?,
             frames: take(ebpf, "FRAMES")?,
-            seeded: take(ebpf, "SEEDED")?,
-            watched: take(ebpf, "WATCHED")?,
+            switches: take(ebpf, "SWITCHES")?,
+            alarms: take(ebpf, "ALARMS")?,
             foreign_hits: take(ebpf, "FOREIGN_HITS")?,
             notices: take(ebpf, "NOTICES")?,
             mappings: take(ebpf, "MAPPINGS")?,
@@ -81,7 +81,7 @@ impl Maps {
 
     /// From here on, each new program of this user, or of any, is held until we have looked at it.
     pub fn watch(&mut self, user: Option<u32>) -> Result<()> {
-        Ok(self.watched.set(0, user.map_or(u64::MAX, |user| u64::from(user) + 1), 0)?)
+        self.set(Switch::Watched, user.map_or(u64::MAX, |user| u64::from(user) + 1))
     }
 
     pub fn disown(&mut self, pid: Pid) {
@@ -139,8 +139,17 @@ impl Maps {
         Ok(self.seeds.insert(tid.0, Raw(stack), 0)?)
     }
 
-    pub fn finish_seeding(&mut self) -> Result<()> {
-        Ok(self.seeded.set(0, 1, 0)?)
+    pub fn set(&mut self, switch: Switch, value: u64) -> Result<()> {
+        Ok(self.switches.set(switch as u32, value, 0)?)
+    }
+
+    pub fn get(&self, switch: Switch) -> u64 {
+        self.switches.get(&(switch as u32), 0).unwrap_or(0)
+    }
+
+    /// A region for which there is no room rings at each entry.
+    pub fn set_alarm(&mut self, id: RegionId, alarm: Alarm) {
+        let _ = self.alarms.insert(id.0, Raw(alarm), 0);
     }
 
     /// Hits in processes that are no target.

@@ -1,6 +1,9 @@
 //! Turns the collector's reports into the totals and the timeline of a recording, under tool control.
 
 mod annotations;
+mod budget;
+mod gaps;
+mod governor;
 mod log;
 mod meter;
 mod monitor;
@@ -14,10 +17,12 @@ mod thread;
 mod tree;
 
 use anyhow::Result;
+pub use budget::Limit;
+use governor::Governor;
 pub use monitor::{Look, Monitor, RankState};
 use processes::Processes;
 
-use crate::collector::Report;
+use crate::collector::{Order, Report};
 use crate::control::Directive;
 use crate::model::{Doubt, Nanos, Pattern, Process, Region, Tid};
 use crate::recording::{Entry, Event, Recording, Run, Sample, Tables, ThreadId, Writer};
@@ -31,8 +36,14 @@ pub struct Measurement {
 }
 
 impl Measurement {
-    pub fn new(writer: Writer, run: Run, directives: Vec<Directive>) -> Self {
-        Self { writer, processes: Processes::new(run.level, directives, run.is_late), run }
+    pub fn new(writer: Writer, run: Run, directives: Vec<Directive>, limit: Limit) -> Self {
+        let mut processes = Processes::new(run.level, directives, run.is_late);
+        processes.governor = limit.0.map(|limit| Governor::new(limit, run.cpus, !run.has_timeline));
+        Self { writer, processes, run }
+    }
+
+    pub fn take_orders(&mut self) -> Vec<Order> {
+        self.processes.take_orders()
     }
 
     pub fn records(&self) -> u64 {
@@ -113,6 +124,9 @@ impl Measurement {
 
     fn save_totals(&mut self) -> Result<()> {
         self.writer.state().end = self.processes.context.log.time;
+        if let Some(governor) = &self.processes.governor {
+            (self.writer.state().gaps, self.writer.state().too_hot) = (governor.gaps, governor.too_hot.clone());
+        }
         self.writer.state().doubts.extend(self.processes.is_uncounted.then_some(Doubt::Uncounted));
         self.processes.take_entries().into_iter().try_for_each(|entry| self.writer.add(entry))?;
         for ((thread, tally), amount) in self.processes.context.log.tallies.drain() {

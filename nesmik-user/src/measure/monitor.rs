@@ -2,8 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
+use super::Limit;
+use super::governor::Governor;
 use super::processes::Processes;
-use crate::collector::Report;
+use crate::collector::{Order, Report};
 use crate::control::Level;
 use crate::model::{Gauge, Nanos, Process, Quantity, RegionKind};
 use crate::recording::{Clock, Clocks, ThreadId};
@@ -18,6 +20,7 @@ pub struct RankState {
 }
 
 /// What has happened since the last look.
+#[derive(Default)]
 pub struct Look {
     pub ranks: Vec<RankState>,
     /// Of the node, per second.
@@ -34,14 +37,18 @@ pub struct Monitor {
     rates: [Option<f64>; 2],
 }
 
-impl Default for Monitor {
-    fn default() -> Self {
-        let (clocks, gauges, sampled, rates) = Default::default();
-        Self { processes: Processes::new(Level::Profile, Vec::new(), true), clocks, gauges, sampled, rates }
-    }
-}
-
 impl Monitor {
+    pub fn new(limit: Limit, cpus: u32) -> Self {
+        let mut processes = Processes::new(Level::Profile, Vec::new(), true);
+        processes.governor = limit.0.map(|limit| Governor::new(limit, cpus, true));
+        let (clocks, gauges, sampled, rates) = Default::default();
+        Self { processes, clocks, gauges, sampled, rates }
+    }
+
+    pub fn take_orders(&mut self) -> Vec<Order> {
+        self.processes.take_orders()
+    }
+
     pub fn add(&mut self, report: &Report) {
         self.processes.follow(report);
         match report {
@@ -50,7 +57,6 @@ impl Monitor {
                 self.sampled = [if self.sampled[0] == 0 { *time } else { self.sampled[0] }, *time];
                 self.gauges.iter_mut().zip(counts).for_each(|((_, sum), count)| *sum += count);
             }
-            Report::Detached(_) => *self = Self::default(),
             _ => {}
         }
     }
@@ -66,11 +72,11 @@ impl Monitor {
         let (before, regions) = (std::mem::take(&mut self.clocks), self.processes.context.regions.all());
         let mut ranks = Vec::new();
         for live in self.processes.live.values().filter(|live| live.process.rank.is_some()) {
-            self.clocks.extend(live.threads.values().map(|thread| (thread.id, thread.clocks)));
+            self.clocks.extend(live.threads.values().map(|thread| (thread.id, thread.whole_clocks())));
             let passed = live
                 .threads
                 .values()
-                .map(|thread| (thread, thread.clocks - before.get(&thread.id).copied().unwrap_or_default()));
+                .map(|thread| (thread, thread.whole_clocks() - before.get(&thread.id).copied().unwrap_or_default()));
             let leader = passed.max_by_key(|(thread, passed)| {
                 (passed[Clock::Mpi], thread.summary.tid == live.process.pid.main_thread())
             });

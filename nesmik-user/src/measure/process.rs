@@ -46,6 +46,8 @@ pub struct Live {
     pub ranges: FxHashMap<(usize, u64), (Tid, Id)>,
     /// Before the attach: the threads that have ended, and that the snapshot may still show.
     pub ended: BTreeSet<Tid>,
+    /// Whether a thread has ended that had entered a region with directives. Others like it may come.
+    pub has_lost_visitors: bool,
 }
 
 /// Where a thread keeps what is captured of a call.
@@ -60,6 +62,25 @@ impl Live {
 
     pub fn outer_level(&self) -> Level {
         if self.is_paused { Level::ForceOff } else { self.level }
+    }
+
+    pub fn has_parked_fibers(&self) -> bool {
+        !self.suspended.is_empty()
+    }
+
+    /// Puts calls that began unseen among those of the thread, unless they have ended or are known.
+    pub fn insert(&mut self, tid: Tid, frames: &[(ProbeId, u64)], context: &mut Context) {
+        for &(id, position) in frames {
+            let Some(thread) = self.threads.get_mut(&tid).filter(|thread| position > thread.high_water) else { return };
+            thread.advance(context.log.time);
+            let depth = thread.calls().position(|call| call.probe().is_some_and(|(_, at)| at < position));
+            let inner = depth.map(|depth| thread.set_aside(depth, &mut context.log)).unwrap_or_default();
+            self.enter(tid, id, position, false, context);
+            self.threads
+                .get_mut(&tid)
+                .into_iter()
+                .for_each(|thread| inner.iter().for_each(|&call| thread.open(call, context)));
+        }
     }
 
     /// The thread must be there, and at the present.
@@ -100,7 +121,9 @@ impl Live {
         let probe = ProbeId(record.region);
         if kind == Kind::Enter {
             self.enter(tid, probe, record.position, true, context);
-            let is_astray = |thread: &Thread| record.hash != 0 && thread.hash() != record.hash && context.log.time > 0;
+            let is_astray = |thread: &Thread| {
+                record.hash != 0 && !context.are_paths_cut && thread.hash() != record.hash && context.log.time > 0
+            };
             if self.threads.get(&tid).is_some_and(|thread| is_astray(thread)) {
                 context.regions.doubt(context.regions.probe(probe).region, Doubt::PathUncertain);
             }

@@ -5,13 +5,14 @@ use std::mem::take;
 use nesmik_common::record::{GOROUTINE, Kind, Record};
 use rustc_hash::FxHashMap;
 
+use super::governor::Governor;
 use super::mpi::Network;
 use super::process::{Ending, Live, note};
 use super::regions::{ProbeId, Regions};
 use super::thread::{Anchor, Call, Context, Thread};
 use crate::apis::Meaning;
 use crate::apis::openmp::Construct;
-use crate::collector::ThreadAtAttach;
+use crate::collector::{Pause, ThreadAtAttach};
 use crate::control::{Directive, Level, Rules};
 use crate::model::{Costs, Nanos, Pid, Process, RegionKind, Tid};
 use crate::recording::{Anomaly, Entry, Step, ThreadId, ThreadSummary};
@@ -26,6 +27,10 @@ pub struct Processes {
     /// The attach, on the monotonic clock. Until then we follow the records, and measure nothing.
     pub origin: Option<Nanos>,
     pub records: u64,
+    pub paused: Option<Pause>,
+    /// The probes are back, and what began without them is not known yet.
+    pub is_resuming: bool,
+    pub governor: Option<Governor>,
     pub live: FxHashMap<Pid, Live>,
     /// The start of captures that are too long for one record.
     pieces: FxHashMap<Tid, Vec<u8>>,
@@ -86,7 +91,7 @@ impl Processes {
         self.thread(pid, pid.main_thread()).0
     }
 
-    fn thread(&mut self, pid: Pid, tid: Tid) -> (&mut Thread, &mut Context) {
+    pub fn thread(&mut self, pid: Pid, tid: Tid) -> (&mut Thread, &mut Context) {
         let level = self.present_level();
         let live = self.live.entry(pid).or_insert_with(|| Live::new(Process { pid, ..Process::default() }, level));
         let (own_level, process, time) = (live.outer_level(), (pid, live.process.since), self.context.log.time);
@@ -97,12 +102,14 @@ impl Processes {
             if own_level != level {
                 self.context.log.emit(id, Step::Level(own_level));
             }
-            Box::new(Thread::new(
+            let mut thread = Box::new(Thread::new(
                 id,
                 ThreadSummary { process, tid, begin: time, end: time, ..ThreadSummary::default() },
                 own_level,
                 self.context.counters.clone(),
-            ))
+            ));
+            thread.set_blind(self.paused.is_some(), &mut self.context.log);
+            thread
         });
         (thread, &mut self.context)
     }
@@ -142,6 +149,7 @@ impl Processes {
             let Some(live) = self.live.get_mut(&pid) else { continue };
             frames.into_iter().for_each(|(probe, position)| live.enter(tid, probe, position, false, &mut self.context));
         }
+        self.context.regions.take_costs();
         captures.into_iter().for_each(|(pid, tid, captured)| self.thread(pid, tid).0.captured = captured);
     }
 
@@ -164,17 +172,25 @@ impl Processes {
             Some(Kind::Reading) => self.take_reading(record, pieces),
             Some(Kind::Pieces) => self.pieces.entry(tid).or_default().extend(pieces),
             Some(kind) => {
-                let cost = if record.flags & Record::STEPPED == 0 { self.costs.emulated } else { self.costs.stepped };
+                let trap = if record.flags & Record::STEPPED == 0 { self.costs.emulated } else { self.costs.stepped };
+                let cost = trap + if pieces.is_empty() { 0 } else { self.costs.capture };
                 // A probe reads the clock halfway through its first trap.
                 let before = cost.min(self.costs.emulated / 2);
+                let (probe, has_region) =
+                    (ProbeId(record.region), !matches!(kind, Kind::Unwind | Kind::Suspend | Kind::Resume));
+                let is_void = kind == Kind::Idle || matches!(kind, Kind::Enter | Kind::TooDeep) && self.is_out(probe);
                 let (thread, context) = self.thread(pid, tid);
                 take(&mut thread.inherited).into_iter().for_each(|call| thread.open(call, context));
                 thread.debt += before;
                 thread.advance(context.log.time);
-                (thread.debt, thread.is_deferred) = (cost - before, record.flags & Record::DEFERRED != 0);
+                (thread.debt, thread.is_deferred) = (cost - before, record.flags & Record::DEFERRED != 0 && !is_void);
+                if has_region {
+                    thread.spent += cost;
+                    context.regions.charge(probe, cost);
+                }
                 let earlier = if self.pieces.is_empty() { None } else { self.pieces.remove(&tid) };
                 let joined = earlier.map(|earlier| [&earlier, pieces].concat());
-                let Some(live) = self.live.get_mut(&pid) else { return };
+                let Some(live) = self.live.get_mut(&pid).filter(|_| !is_void) else { return };
                 live.step(tid, kind, record, joined.as_deref().unwrap_or(pieces), &mut self.context, &mut self.network);
             }
             None => {}
@@ -220,7 +236,8 @@ impl Processes {
         live.ended.extend(self.origin.is_none().then_some(tid));
         let Some(thread) = live.threads.get_mut(&tid) else { return };
         thread.inherited.clear();
-        thread.advance(context.log.time);
+        thread.estimate_until(context.log.time);
+        live.has_lost_visitors |= thread.visited().any(|region| context.regions.rules.directs(region));
         while let Some(thread) = live.threads.get_mut(&tid)
             && let Some(&call) = { thread.calls().next_back() }
         {

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 
 use nesmik_common::capture::Capture;
 use nesmik_common::hash;
+use nesmik_common::site::Tier;
 use rustc_hash::FxHashMap;
 
 use crate::apis::Meaning;
 use crate::apis::mpi::Signature;
 use crate::control::Rules;
-use crate::model::{Doubt, Name, Region, RegionId, RegionKind, Source};
+use crate::model::{Doubt, Name, Nanos, Region, RegionId, RegionKind, Source};
 use crate::recording::Entry;
 
 /// A program that makes up names without end must not fill our memory.
@@ -32,11 +33,20 @@ pub struct Probe {
     pub meaning: Meaning,
     pub hash: u64,
     pub milestone: Option<Milestone>,
+    pub tier: Tier,
+    /// Whether we have asked for its removal, and whether that has begun.
+    pub is_doomed: bool,
+    pub is_removed: bool,
 }
 
 #[derive(Default)]
 pub struct Regions {
     probes: Vec<(Probe, Capture, Option<Signature>)>,
+    /// By probe: what `-x` would take, and what its hits have cost since the budget last looked.
+    patterns: Vec<Option<String>>,
+    costs: Vec<Nanos>,
+    /// About all the runtimes' regions, later ones too.
+    runtime_doubt: Option<Doubt>,
     regions: Vec<Region>,
     by_label: FxHashMap<String, RegionId>,
     annotations: FxHashMap<Vec<u8>, RegionId>,
@@ -62,6 +72,40 @@ impl Regions {
         self.probes[id.0 as usize].0
     }
 
+    pub fn probe_mut(&mut self, id: ProbeId) -> &mut Probe {
+        &mut self.probes[id.0 as usize].0
+    }
+
+    pub fn probe_ids(&self) -> impl Iterator<Item = ProbeId> + use<> {
+        (0..self.probes.len() as u32).map(ProbeId)
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = RegionId> + use<> {
+        (0..self.regions.len() as u32).map(RegionId)
+    }
+
+    pub fn annotations(&self) -> impl Iterator<Item = RegionId> {
+        self.annotations.values().copied()
+    }
+
+    pub fn pattern(&self, id: ProbeId) -> Option<&str> {
+        self.patterns[id.0 as usize].as_deref()
+    }
+
+    #[inline]
+    pub fn charge(&mut self, id: ProbeId, cost: Nanos) {
+        self.costs[id.0 as usize] += cost;
+    }
+
+    pub fn take_costs(&mut self) -> Vec<(usize, Nanos)> {
+        self.costs.iter_mut().map(std::mem::take).enumerate().filter(|&(_, cost)| cost > 0).collect()
+    }
+
+    pub fn doubt_runtimes(&mut self, doubt: Doubt) {
+        self.runtime_doubt = Some(doubt);
+        self.ids().for_each(|id| self.doubt(Some(id).filter(|&id| !self.kind(id).is_users()), doubt));
+    }
+
     pub fn capture(&self, id: ProbeId) -> Capture {
         self.probes[id.0 as usize].1
     }
@@ -77,8 +121,15 @@ impl Regions {
             region.is_init().then_some(Milestone::Init).or(region.is_finalize().then_some(Milestone::Finalize));
         let (hash, capture, signature) =
             (region.hash, meaning.capture(name), Signature::of(name).filter(|_| meaning == Meaning::Mpi));
+        let tier = meaning.tier(name);
+        self.patterns.push((!meaning.is_outlined()).then(|| name.into()));
+        self.costs.push(0);
         let region = meaning.kind().map(|kind| if kind.is_wait() { self.of_kind(kind) } else { self.add(region) });
-        self.probes.push((Probe { region, meaning, hash, milestone }, capture, signature));
+        self.probes.push((
+            Probe { region, meaning, hash, milestone, tier, is_doomed: false, is_removed: false },
+            capture,
+            signature,
+        ));
     }
 
     fn add(&mut self, mut region: Region) -> RegionId {
@@ -87,6 +138,7 @@ impl Regions {
             region.label = format!("{} ({})", region.label, region.kind.name());
             region.hash = hash::of_name(region.label.as_bytes());
         }
+        region.doubts.extend(self.runtime_doubt.filter(|_| !region.kind.is_users()));
         self.by_label.insert(region.label.clone(), id);
         self.rules.add_region(&region.name);
         self.regions.push(region);

@@ -5,8 +5,8 @@ use nesmik_common::record::Record;
 use super::meter::Counters;
 use super::processes::Processes;
 use super::regions::ProbeId;
-use crate::collector::Report;
-use crate::model::{Nanos, Process};
+use crate::collector::{Order, Report};
+use crate::model::{Doubt, Nanos, Process};
 
 impl Processes {
     /// A time of the monotonic clock, counted from the attach.
@@ -40,13 +40,42 @@ impl Processes {
                 self.start(threads);
             }
             Report::Records(ref bytes) => self.add_records(bytes),
-            Report::Reached(time) => self.reach(time),
+            Report::Reached(time) => {
+                self.reach(time);
+                if let Some(mut governor) = self.governor.take_if(|_| self.origin.is_some()) {
+                    governor.govern(self);
+                    self.governor = Some(governor);
+                }
+            }
+            Report::Removed(ref regions) => self.remove(regions),
+            Report::Paused(pause) => {
+                let estimates = self.note_change(0);
+                self.pause(pause, if estimates { Doubt::Estimated } else { Doubt::Sampled });
+            }
+            Report::Resuming => self.begin_resuming(),
+            Report::Resumed(time, ref threads, cost) => {
+                self.reach(time);
+                let estimates = self.note_change(cost);
+                self.resume(threads, estimates);
+            }
             Report::Detached(time) => self.stop(time),
             _ => {}
         }
         if self.origin.is_none() {
             self.context.log.events.clear();
         }
+    }
+
+    /// Returns whether gaps are filled with estimates.
+    fn note_change(&mut self, cost: Nanos) -> bool {
+        let Some(governor) = &mut self.governor else { return false };
+        governor.note_change(self.context.log.time, cost);
+        governor.estimates
+    }
+
+    /// What the collector is to do.
+    pub fn take_orders(&mut self) -> Vec<Order> {
+        self.governor.as_mut().map(|governor| std::mem::take(&mut governor.orders)).unwrap_or_default()
     }
 
     fn add_records(&mut self, mut bytes: &[u8]) {

@@ -29,6 +29,10 @@ impl Tree {
         self.nodes.len() as u32 - 1
     }
 
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
     pub fn change(&mut self, index: u32) -> &mut Node {
         self.is_changed[index as usize] = true;
         &mut self.nodes[index as usize]

@@ -27,6 +27,8 @@ pub type Nanos = u64;
 pub struct Costs {
     pub emulated: Nanos,
     pub stepped: Nanos,
+    /// What copying arguments or results adds.
+    pub capture: Nanos,
 }
 
 pub fn now() -> Nanos {

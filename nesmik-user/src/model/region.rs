@@ -152,6 +152,9 @@ pub enum Doubt {
     PathUncertain,
     Uncounted,
     NodesMissing,
+    Throttled,
+    Sampled,
+    Estimated,
 }
 
 impl fmt::Display for Doubt {
@@ -166,6 +169,9 @@ impl fmt::Display for Doubt {
             Self::OpenAtAttach => "a stack could not be read at the attach, so calls already open may be missing",
             Self::Unfinished => "the recording was cut short",
             Self::NodesMissing => "some nodes are missing, wholly or in part",
+            Self::Throttled => "its probes were removed for the budget, so later calls are missing",
+            Self::Sampled => "MPI and OpenMP were measured in stretches only",
+            Self::Estimated => "MPI and OpenMP were measured in windows, and estimated in between",
             Self::Uncounted => "counters could not be read all the time",
             Self::PathUncertain => "the kernel saw another call path for some calls",
         })

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use nesmik_common::record::{SAMPLE_PERIOD, Topic};
-use nesmik_common::site::{Role, caller_key};
+use nesmik_common::site::{Role, Tier, caller_key};
 use nesmik_common::state::RegionState;
 
 use super::Planner;
@@ -29,11 +29,16 @@ pub(super) enum Exits {
     Callers,
     /// On its `ret`s for good, because some call site is impossible or too dear to probe.
     OwnForGood,
+    /// Its probes are removed.
+    Nowhere,
 }
 
 pub(super) struct RegionPlan {
     pub exits: Exits,
     pub meaning: Meaning,
+    pub tier: Tier,
+    /// Its flags for alarms.
+    rings: u32,
     /// Where its code starts.
     pub bodies: Vec<(FileId, u64)>,
     pub exports: BTreeSet<String>,
@@ -45,7 +50,7 @@ pub(super) struct RegionPlan {
 }
 
 impl RegionPlan {
-    pub fn new(meaning: Meaning) -> Self {
+    pub fn new(meaning: Meaning, tier: Tier, rings: u32) -> Self {
         let exits = match meaning {
             Meaning::Function => Exits::Own,
             // Its result may be gone by the time of a probe after the call.
@@ -54,10 +59,10 @@ impl RegionPlan {
             _ => Exits::Callers,
         };
         let (bodies, exports, callers) = Default::default();
-        Self { exits, meaning, bodies, exports, callers, holds: 0, returns: 0, idle_hits: 0 }
+        Self { exits, meaning, tier, rings, bodies, exports, callers, holds: 0, returns: 0, idle_hits: 0 }
     }
 
-    pub fn flags(&self) -> u64 {
+    pub fn flags(&self) -> u32 {
         let family = match self.meaning {
             Meaning::Mpi => RegionState::RUNTIME | RegionState::MPI,
             Meaning::Annotation(_) => RegionState::RUNTIME | RegionState::ANNOTATION,
@@ -65,10 +70,11 @@ impl RegionPlan {
             _ => RegionState::RUNTIME,
         };
         family
+            | self.rings
             | match self.exits {
                 Exits::Own => RegionState::REPORT_CALLERS,
                 Exits::Callers => RegionState::HOLD_FOR_CALLERS,
-                Exits::OwnForGood => 0,
+                Exits::OwnForGood | Exits::Nowhere => 0,
             }
     }
 }
@@ -98,9 +104,17 @@ impl Planner {
         }
     }
 
+    /// Takes out a region's probes for good.
+    pub fn remove(&mut self, id: RegionId) {
+        let Some(region) = self.regions.get(id.index()).filter(|region| region.exits != Exits::Nowhere) else { return };
+        self.changed_sites.extend(region.bodies.iter().map(|&(file, _)| (file, Role::Enter)));
+        self.removed.push(id);
+        self.set_exits(id, Exits::Nowhere);
+    }
+
     pub(super) fn set_exits(&mut self, id: RegionId, exits: Exits) {
         let region = &mut self.regions[id.index()];
-        if std::mem::replace(&mut region.exits, exits) == exits {
+        if region.exits == Exits::Nowhere || std::mem::replace(&mut region.exits, exits) == exits {
             return;
         }
         log::debug!("exits of {}: {exits:?}", self.catalog.get(id).map_or("", |region| &region.label));

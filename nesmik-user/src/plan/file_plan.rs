@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use nesmik_common::capture::Abi;
-use nesmik_common::site::{Action, Role, Site};
+use nesmik_common::site::{Action, Role, Site, Tier};
 
 use super::body::{Body, Freedom};
 use super::calls::CallIndex;
@@ -85,16 +85,22 @@ impl FilePlan {
 
     pub fn sites(&self, binary: &Binary, role: Role, regions: &[RegionPlan]) -> Sites {
         let mut sites: BTreeMap<u64, Site> = BTreeMap::new();
-        let bodies = self.bodies.values().map(|probed| (probed, &regions[probed.region.index()]));
+        let bodies = self
+            .bodies
+            .values()
+            .map(|probed| (probed, &regions[probed.region.index()]))
+            .filter(|(_, region)| region.exits != Exits::Nowhere);
         match role {
             _ if self.barred => {}
             Role::Enter => sites.extend(bodies.map(|(probed, region)| self.entry(binary, probed, region))),
             Role::Leave => {
                 for (&(region, _), place) in &self.call_sites {
                     // The first region keeps a shared site, so that later ones change nothing.
-                    place.iter().for_each(|place| {
-                        _ = sites.entry(place.instruction.address).or_insert(place.site(Action::AfterCall, region.0))
-                    });
+                    if let Some(place) = place {
+                        let site =
+                            sites.entry(place.instruction.address).or_insert(place.site(Action::AfterCall, region.0));
+                        *site = site.with_tier(regions[region.index()].tier);
+                    }
                 }
                 // Inserted last, because an exit ends all that a site after a call would, and more.
                 for (probed, region) in bodies {
@@ -104,11 +110,17 @@ impl FilePlan {
                     {
                         let is_after_call =
                             sites.get(&address).is_some_and(|it| it.is(Action::AfterCall) || it.has(Site::AFTER_CALL));
-                        sites.insert(address, exit.with(if is_after_call { Site::AFTER_CALL } else { 0 }));
+                        let tier = sites.get(&address).map_or(region.tier, |it| it.tier().max(region.tier));
+                        sites.insert(
+                            address,
+                            exit.with(if is_after_call { Site::AFTER_CALL } else { 0 }).with_tier(tier),
+                        );
                     }
                 }
             }
-            Role::Runtime => sites.extend(self.control_flow.iter().chain(&self.loader).copied()),
+            Role::Runtime => sites.extend(
+                self.control_flow.iter().chain(&self.loader).map(|&(at, site)| (at, site.with_tier(Tier::Kept))),
+            ),
         }
         let is_go = if binary.is_go { Site::GO } else { 0 };
         sites.into_iter().filter_map(|(address, site)| Some((binary.offset_of(address)?, site.with(is_go)))).collect()
@@ -120,7 +132,11 @@ impl FilePlan {
         let flags =
             [(probed.body.loops, Site::LOOPS), (probed.is_head, Site::HEAD), (probed.stage > 0, Site::CONTINUATION)];
         let flags = flags.into_iter().filter(|(applies, _)| *applies).map(|(_, flag)| flag).sum();
-        let site = place.site(Action::Enter, probed.region.0).with(flags).with_abi(self.abi.unwrap_or(Abi::OpenMpi));
+        let site = place
+            .site(Action::Enter, probed.region.0)
+            .with(flags)
+            .with_tier(region.tier)
+            .with_abi(self.abi.unwrap_or(Abi::OpenMpi));
         // Two probes on one instruction fire in no certain order, so the entry does the exit's work.
         let exit = self.exits(binary, probed, region).into_iter().find(|(address, _)| *address == instruction.address);
         (instruction.address, exit.map_or(site, |(_, exit)| site.with(Site::LEAVES).with_condition(exit.condition())))

@@ -4,6 +4,7 @@
 //! under seccomp, even after the tracer has gone. A call's end is seen instead in one of two ways, between which
 //! [`Planner`] chooses per region as the program runs: on the function's own exits, or after its call sites.
 
+mod alarms;
 mod body;
 mod calls;
 mod catalog;
@@ -17,6 +18,7 @@ mod planner;
 mod select;
 mod unmatched;
 
+pub use alarms::Alarms;
 pub use body::Body;
 pub use catalog::Catalog;
 pub use file_plan::{Open, Sites};

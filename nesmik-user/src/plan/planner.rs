@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use nesmik_common::capture::Abi;
-use nesmik_common::site::{Action, Role, Site};
-use nesmik_common::state::RegionState;
+use nesmik_common::site::{Action, Role, Site, Tier};
+use nesmik_common::state::{Alarm, RegionState};
 
 use super::exits::{Exits, RegionPlan};
 use super::file_plan::{FilePlan, Open, Probed, Sites};
@@ -17,12 +17,15 @@ use crate::targets::{self, AddressSpace};
 
 const COPIED_CODE: &str = "its code is copied to anonymous memory, where probes do not work";
 
+#[derive(Default)]
 pub struct Planner {
     pub files: Files,
     pub catalog: Catalog,
     pub selector: Selector,
     pub(super) regions: Vec<RegionPlan>,
     pub(super) plans: Vec<FilePlan>,
+    /// See [`RegionState::epoch`].
+    epoch: u32,
     // What the owner has yet to bring about.
     /// Code whose source line is wanted.
     pub added_bodies: Vec<(FileId, u64, RegionId)>,
@@ -30,14 +33,20 @@ pub struct Planner {
     pub changed_regions: BTreeSet<RegionId>,
     /// The keys of call sites that have their probe once the changed sites are attached.
     pub covered_callers: Vec<u64>,
+    pub alarms: Vec<(RegionId, Alarm)>,
+    pub removed: Vec<RegionId>,
 }
 
 impl Planner {
     pub fn new(selection: Selection) -> Self {
-        let (files, catalog, regions, plans, added_bodies, changed_sites, changed_regions, covered_callers) =
-            Default::default();
-        let selector = Selector::new(selection);
-        Self { files, catalog, selector, regions, plans, added_bodies, changed_sites, changed_regions, covered_callers }
+        Self { selector: Selector::new(selection), epoch: 1, ..Self::default() }
+    }
+
+    /// The runtimes' probes are about to come back.
+    pub fn renew(&mut self) {
+        self.epoch = (self.epoch + 1).min(RegionState::LASTING - 1);
+        self.changed_regions
+            .extend((0..).map(RegionId).zip(&self.regions).filter(|(_, it)| it.tier == Tier::Runtime).map(|it| it.0));
     }
 
     /// Plans for whatever is new in a process.
@@ -125,7 +134,9 @@ impl Planner {
     pub(super) fn intern(&mut self, name: &Name, meaning: Meaning, object: &str, overloaded: bool) -> Option<RegionId> {
         let id = self.catalog.intern(name, meaning.kind(), object, overloaded)?;
         if id.index() == self.regions.len() {
-            self.regions.push(RegionPlan::new(meaning));
+            let (rings, alarm) = self.selector.alarms().of(name, meaning);
+            self.alarms.extend(alarm.map(|alarm| (id, alarm)));
+            self.regions.push(RegionPlan::new(meaning, meaning.tier(&name.plain), rings));
             self.changed_regions.insert(id);
         }
         Some(id)
@@ -147,7 +158,13 @@ impl Planner {
 
     pub fn state(&self, id: RegionId) -> RegionState {
         let (name_hash, name) = self.catalog.get(id).map_or((0, ""), |region| (region.hash, &region.name.plain));
-        RegionState { name_hash, flags: self.regions[id.index()].flags(), capture: self.meaning(id).capture(name) }
+        let region = &self.regions[id.index()];
+        let epoch = match region.tier {
+            Tier::Runtime => self.epoch,
+            _ if region.meaning == Meaning::Mpi => RegionState::LASTING,
+            _ => 0,
+        };
+        RegionState { name_hash, flags: region.flags(), epoch, capture: self.meaning(id).capture(name) }
     }
 
     pub fn meaning(&self, id: RegionId) -> Meaning {
@@ -182,8 +199,8 @@ impl Planner {
     /// The call that a frame stands for, given where it is and where it returns to.
     pub fn open_call(&mut self, at: (FileId, u64), caller: Option<(FileId, u64)>) -> Option<Open> {
         let plan = &self.plans[at.0.0 as usize];
-        if let open @ Some(_) = plan.open_at(at.1) {
-            return open;
+        if let Some(open) = plan.open_at(at.1) {
+            return Some(open).filter(|_| self.regions[open.region.index()].exits != Exits::Nowhere);
         }
         // A call that has jumped on into its runtime leaves no trace but its call site.
         let (file, (caller, address)) = (&self.files[at.0], caller?);

@@ -7,6 +7,7 @@ use nesmik_common::arch::REGISTER_ARGUMENTS;
 use nesmik_common::capture::Abi;
 use serde::{Deserialize, Serialize};
 
+use super::Alarms;
 use super::body::{Body, Freedom, instructions};
 use super::objects::{Class, Loaded};
 use crate::apis::annotations::{Custom, Marker};
@@ -34,6 +35,7 @@ pub struct Selection {
     pub exclude: Vec<Pattern>,
     pub annotations: Vec<Custom>,
     pub filter: Filter,
+    pub alarms: Alarms,
 }
 
 /// One piece of code of a selected function.
@@ -49,7 +51,7 @@ pub struct Chosen {
     pub body: Result<Body>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Selector {
     selection: Selection,
     /// Per included pattern.
@@ -61,6 +63,10 @@ pub struct Selector {
 impl Selector {
     pub fn new(selection: Selection) -> Self {
         Self { matched: vec![false; selection.include.len()], selection, literal: HashSet::new() }
+    }
+
+    pub(super) fn alarms(&self) -> &Alarms {
+        &self.selection.alarms
     }
 
     /// The patterns that have found nothing, and have not been taken before.

@@ -34,6 +34,10 @@ pub enum Clock {
 pub struct Clocks([u64; Clock::Instructions as usize + 1]);
 
 impl Clocks {
+    pub fn map(self, change: impl Fn(u64) -> u64) -> Self {
+        Self(self.0.map(change))
+    }
+
     /// The thread's own work.
     pub fn useful(&self) -> u64 {
         self[Clock::Measured].saturating_sub(self[Clock::Mpi]).saturating_sub(self[Clock::Wait])

@@ -61,6 +61,10 @@ pub struct State {
     pub doubts: BTreeSet<Doubt>,
     /// Where the timeline stops for lack of room.
     pub timeline_cut: Option<Nanos>,
+    /// How long the budget has kept the runtimes' probes out.
+    pub gaps: Nanos,
+    /// The functions that have cost too much, as patterns.
+    pub too_hot: Vec<String>,
 }
 
 /// A call path of one thread.

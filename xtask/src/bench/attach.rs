@@ -6,9 +6,9 @@ use super::calls::bpftrace_script;
 use super::{Bench, compare, number_after};
 use crate::{install, root};
 
-/// Builds `idle`, which has 20 functions `few_N`, 100 `some_N` and 1,000 `many_N`.
+/// Builds `idle`, which has groups of functions such as `few_0` to `few_19`.
 fn build_idle(bench: &Bench) -> Result<()> {
-    let groups = [("few", 20), ("some", 100), ("many", 1000)].into_iter();
+    let groups = [("five", 5), ("few", 20), ("some", 100), ("many", 1000), ("most", 10_000)].into_iter();
     let functions =
         groups.flat_map(|(name, count)| (0..count).map(move |index| format!("void {name}_{index}(void) {{}}\n")));
     std::fs::write(
@@ -25,10 +25,16 @@ fn bpftrace(program: &str, functions: &str) -> String {
 pub fn run(bench: &Bench) -> Result<()> {
     build_idle(bench)?;
     let job = bench.spawn("./idle")?;
-    compare("attach to and leave 100 functions: bpftrace / ours", "s", "at least 50", 3, || {
-        let theirs = bench.seconds(&format!("{} -p {}", bpftrace("./idle", "some_*"), job.0.id()))?;
-        Ok([theirs, bench.seconds(&format!("{} -f 'some_*' --duration 1ms --pid {}", bench.trace(), job.0.id()))?])
-    })
+    for (what, theirs, ours, target) in [
+        ("Attaching to and leaving 100 functions: bpftrace / ours", "some_*", "some_*", "50 at least"),
+        ("The same: bpftrace with 5 functions / ours with 10,000", "five_*", "most_*", "above 1"),
+    ] {
+        compare(what, "s", target, 3, || {
+            let theirs = bench.seconds(&format!("{} -p {}", bpftrace("./idle", theirs), job.0.id()))?;
+            Ok([theirs, bench.seconds(&format!("{} -f '{ours}' --duration 1ms --pid {}", bench.trace(), job.0.id()))?])
+        })?;
+    }
+    Ok(())
 }
 
 /// From the signal to the exit, as the start-up of either tool is mostly the emulator's time.
@@ -48,7 +54,7 @@ pub fn run_in_guest(bench: &Bench) -> Result<()> {
     let (guest, kernel) = (root().join("tests/guest"), install::old_kernel_image());
     let line =
         format!("{} {} \"$(cat script)\" {idle} {} /usr/bin/bpftrace", guest.display(), kernel.display(), bench.tool);
-    compare("on Linux 6.1, bpftrace leaving 20 functions / ours leaving 1,000", "s", "above 1", 1, || {
+    compare("On Linux 6.1: bpftrace leaving 20 functions / ours leaving 1,000", "s", "above 1", 1, || {
         let output = bench.sh(&line)?;
         Ok([number_after(&output, "theirs:")?, number_after(&output, "ours:")?])
     })

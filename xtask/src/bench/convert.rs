@@ -3,7 +3,7 @@
 
 use anyhow::Result;
 
-use super::{Bench, compare, number_after};
+use super::{Bench, compare, show};
 use crate::root;
 
 /// Two ranks make four calls each in a round.
@@ -11,22 +11,25 @@ const CALLS_PER_ROUND: u64 = 8;
 
 pub fn run(bench: &Bench) -> Result<()> {
     bench.sh(&format!("mpicc.mpich -O2 {} -o exchange", root().join("tests/programs/exchange.c").display()))?;
-    for (millions, rounds) in [(1, 5), (10, 1)] {
+    for (millions, rounds) in [(1, 3), (10, 1)] {
         let calls = millions * 1_000_000;
         bench.sh(&format!(
             "{} --level trace --record-only -- mpiexec.hydra -n 2 ./exchange {}",
-            bench.trace(),
+            bench.trace_all(),
             calls / CALLS_PER_ROUND
         ))?;
+        let bytes = bench.sh("cat out/recording/* | wc -c")?.trim().parse::<f64>()? / calls as f64;
+        show(
+            &format!("The recording of {millions} million MPI calls, per call: ours / Extrae's"),
+            "bytes",
+            "20 bytes at most",
+            &[[bytes, 224.0]],
+        );
         let convert = |backend| format!("{} convert out -b {backend}", bench.tool);
         bench.sh(&convert("Paraver"))?;
-        for (backend, target) in
-            [("Paraver", "0.4 at most"), ("OTF2", "0.4 at most"), ("Perfetto", ""), ("NSYS", ""), ("OTF-CPT", "")]
-        {
-            let peak =
-                number_after(&bench.sh(&format!("/usr/bin/time -f 'peak: %M' {} 2>&1", convert(backend)))?, "peak:")?;
-            let what =
-                format!("{backend}, {millions} million calls, in {:.0} MB: ours / `gzip -1` of the `.prv`", peak / 1e3);
+        for (backend, target) in [("Paraver", "0.4 at most"), ("OTF2", "0.4 at most")] {
+            let (_, peak) = bench.seconds_and_megabytes(&convert(backend))?;
+            let what = format!("{backend}, {millions} million calls, in {peak:.0} MB: ours / `gzip -1` of the `.prv`");
             compare(&what, "s", target, rounds, || {
                 Ok([bench.seconds(&convert(backend))?, bench.seconds("gzip -1 <out/trace.prv >/dev/null")?])
             })?;

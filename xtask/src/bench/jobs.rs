@@ -1,23 +1,82 @@
-//! The slowdown of real programs.
+//! The slowdown of real programs, under the default budget.
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
-use super::{Bench, compare, number_after};
+use super::{Bench, compare, number_after, show, source};
+
+const MPIRUN: &str = "mpirun.openmpi --oversubscribe -n 2";
+const VERLET: &str = "-f 'LAMMPS_NS::Verlet::*'";
+
+/// Returns the line that runs it. The steps that are timed follow others, in which a tool can come or go.
+fn melt(bench: &Bench, before: u32, timed: u32) -> Result<String> {
+    let runs = format!("run 500\\nshell touch warm\\nrun {before}\\nrun {timed}");
+    bench.sh(&format!("sed 's/^run.*/{runs}/' /usr/share/lammps/examples/melt/in.melt >in.melt"))?;
+    Ok(format!("{MPIRUN} lmp -in in.melt -log none"))
+}
+
+/// By the last run's own timer.
+fn loop_time(bench: &Bench, line: &str) -> Result<f64> {
+    let output = bench.sh(line)?;
+    number_after(&output[output.rfind("Loop time").unwrap_or(0)..], "Loop time of")
+}
 
 pub fn lammps(bench: &Bench) -> Result<()> {
-    bench.sh("sed 's/^run.*/run 500\\nshell touch warm\\nrun 1000\\nrun 3000/' /usr/share/lammps/examples/melt/in.melt >in.melt")?;
-    let melt = "mpirun.openmpi --oversubscribe -n 2 lmp -in in.melt -log none";
-    let trace = format!("{} -f 'LAMMPS_NS::Verlet::*'", bench.trace());
-    // The last run's own timer, which starts after the attach.
-    let loop_time = |line: &str| {
-        let output = bench.sh(line)?;
-        number_after(&output[output.rfind("Loop time").unwrap_or(0)..], "Loop time of")
+    let (melt, trace) = (melt(bench, 3000, 4000)?, bench.trace());
+    let attach = |options| {
+        format!(
+            "rm -f warm; {melt} & until test -e warm; do sleep 0.02; done; {trace} {VERLET} {options} --pid $!; wait"
+        )
     };
-    let attached = format!("rm -f warm; {melt} & until test -e warm; do sleep 0.02; done; {trace} --pid $!");
-    for (how, line) in [("launched", format!("{trace} -- {melt}")), ("attached", attached)] {
-        compare(&format!("LAMMPS melt, 2 ranks, {how}: traced / untraced"), "s", "about 1.03 at most", 9, || {
-            Ok([loop_time(&line)?, loop_time(melt)?])
+    std::fs::write(bench.folder.join("control"), "!off()\n!profile(\"LAMMPS_NS::Verlet::run\" \"1\")")?;
+    for (how, line, target) in [
+        ("launched", format!("{trace} {VERLET} -- {melt}"), "1.03 at most"),
+        ("attached", attach(""), "1.03 at most"),
+        ("after a detach", attach("--duration 100ms"), "1"),
+        ("after its last range", format!("{trace} -c control -- {melt}"), "1"),
+    ] {
+        compare(&format!("LAMMPS `melt`, 2 ranks, {how}: traced / untraced"), "s", target, 7, || {
+            let times = [loop_time(bench, &line)?, loop_time(bench, &melt)?];
+            let profile = bench.json("out/profile.json")?;
+            ensure!(
+                profile["coverage"] == 1.0 && profile["too_hot"].as_array().is_some_and(Vec::is_empty),
+                "the counts are not exact"
+            );
+            Ok(times)
         })?;
     }
+    Ok(())
+}
+
+pub fn whole_library(bench: &Bench) -> Result<()> {
+    let sample = loop_time(bench, &melt(bench, 0, 2000)?)?;
+    let melt = melt(bench, 0, (2000.0 * 30.0 / sample) as u32)?;
+    compare(
+        "The same for 30 s, with all of liblammps selected, start to end: traced / untraced",
+        "s",
+        "1.07 at most",
+        3,
+        || Ok([bench.seconds(&format!("{} -f '*@liblammps' -- {melt}", bench.trace()))?, bench.seconds(&melt)?]),
+    )
+}
+
+pub fn hpcc(bench: &Bench) -> Result<()> {
+    bench.sh(
+        "sed -E 's/^1000( +Ns)/4200\\1/; s/^2( +Ps)/1\\1/' /usr/share/doc/hpcc/examples/_hpccinf.txt >hpccinf.txt",
+    )?;
+    bench.sh(&format!("gcc -O2 -shared -fPIC {} -o inside.so", source("inside.c")))?;
+    let (job, mut efficiencies) = (format!("{MPIRUN} hpcc"), Vec::new());
+    compare("`hpcc`, 2 ranks, start to end: traced / untraced", "s", "1.07 at most", 3, || {
+        let times = [bench.seconds(&format!("{} -- {job}", bench.trace()))?, bench.seconds(&job)?];
+        efficiencies.push(
+            bench.json("out/talp.json")?["Application"]["Global"]["parallelEfficiency"]
+                .as_f64()
+                .context("no efficiency")?,
+        );
+        Ok(times)
+    })?;
+    let output = bench.sh(&format!("{MPIRUN} -x LD_PRELOAD=$PWD/inside.so hpcc"))?;
+    let inside = output.lines().filter_map(|line| number_after(line, "useful:").ok()).sum::<f64>() / 2.0;
+    let pairs: Vec<_> = efficiencies.into_iter().map(|ours| [ours, inside]).collect();
+    show("Its parallel efficiency: ours / timed within the process", "", "within 0.05", &pairs);
     Ok(())
 }

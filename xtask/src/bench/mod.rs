@@ -3,8 +3,10 @@
 mod attach;
 mod calls;
 mod convert;
+mod functions;
 mod jobs;
 mod report;
+mod sizes;
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -19,21 +21,37 @@ type Benchmark = fn(&Bench) -> Result<()>;
 
 const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("calls", calls::run),
+    ("functions", functions::run),
+    ("counters", calls::counters),
+    ("collector", calls::collector),
+    ("lammps", jobs::lammps),
+    ("library", jobs::whole_library),
+    ("hpcc", jobs::hpcc),
     ("attach", attach::run),
     ("old-kernel", attach::run_in_guest),
-    ("lammps", jobs::lammps),
     ("convert", convert::run),
+    ("nodes", sizes::nodes),
     ("report", report::run),
+    ("backends", sizes::backends),
+    ("subcommands", sizes::subcommands),
 ];
 
-pub fn run(shell: &Shell, filter: &str) -> Result<()> {
+pub fn names() -> Vec<&'static str> {
+    BENCHMARKS.iter().map(|&(name, _)| name).collect()
+}
+
+pub fn run(shell: &Shell, names: &[String]) -> Result<()> {
     install::test_tools(shell)?;
+    install::debian_packages(shell, "uftrace googletest")?;
     let tool = build_tool(shell)?;
     let scratch = shell.create_temp_dir()?;
     let bench = Bench { tool: tool.display().to_string(), folder: scratch.path().into() };
     println!("Linux {}, {} CPUs\n", cmd!(shell, "uname -r").read()?, std::thread::available_parallelism()?);
-    println!("| What | Ratio | Range | Medians | Target |\n|---|---|---|---|---|");
-    BENCHMARKS.iter().filter(|(name, _)| name.contains(filter)).try_for_each(|(_, run)| run(&bench))
+    println!("| What | Ratio | Range | Figures | Target |\n|---|---|---|---|---|");
+    BENCHMARKS
+        .iter()
+        .filter(|(name, _)| names.is_empty() || names.iter().any(|it| it == name))
+        .try_for_each(|(_, run)| run(&bench))
 }
 
 struct Bench {
@@ -76,9 +94,29 @@ impl Bench {
         self.sh(line).map(|_| start.elapsed().as_secs_f64())
     }
 
+    fn seconds_and_megabytes(&self, line: &str) -> Result<(f64, f64)> {
+        let output = self.sh(&format!("/usr/bin/time -f 'seconds: %e peak: %M' {line} 2>&1"))?;
+        Ok((number_after(&output, "seconds:")?, number_after(&output, "peak:")? / 1e3))
+    }
+
+    fn json(&self, name: &str) -> Result<serde_json::Value> {
+        Ok(serde_json::from_slice(&std::fs::read(self.folder.join(name))?)?)
+    }
+
     /// The start of a line that runs the tool.
     fn trace(&self) -> String {
-        format!("rm -rf out; {} -o out --max-overhead off", self.tool)
+        format!("rm -rf out; {} -o out", self.tool)
+    }
+
+    /// The same without a budget.
+    fn trace_all(&self) -> String {
+        self.trace() + " --max-overhead off"
+    }
+
+    /// Makes the recordings of a job that never ran.
+    fn generate(&self, folder: &str, options: &str) -> Result<()> {
+        let generator = Path::new(&self.tool).with_file_name("examples/synthetic");
+        self.sh(&format!("rm -rf {folder}; {} {folder} {options}", generator.display())).map(drop)
     }
 }
 
@@ -100,19 +138,22 @@ fn compare(
     rounds: usize,
     mut measure: impl FnMut() -> Result<[f64; 2]>,
 ) -> Result<()> {
-    let pairs = (0..rounds).map(|_| measure()).collect::<Result<Vec<_>>>()?;
+    show(what, unit, target, &(0..rounds).map(|_| measure()).collect::<Result<Vec<_>>>()?);
+    Ok(())
+}
+
+fn show(what: &str, unit: &str, target: &str, pairs: &[[f64; 2]]) {
     let sorted = |figure: fn(&[f64; 2]) -> f64| {
         let mut figures: Vec<f64> = pairs.iter().map(figure).collect();
         figures.sort_by(f64::total_cmp);
         figures
     };
-    let (ratios, middle) = (sorted(|pair| pair[0] / pair[1]), rounds / 2);
-    let medians = format!("{:.2} / {:.2} {unit}", sorted(|pair| pair[0])[middle], sorted(|pair| pair[1])[middle]);
-    println!(
-        "| {what} | {:.2} | {:.2} to {:.2} | {medians} | {target} |",
-        ratios[middle],
-        ratios[0],
-        ratios[rounds - 1]
-    );
-    Ok(())
+    let (ratios, middle) = (sorted(|pair| pair[0] / pair[1]), pairs.len() / 2);
+    let medians = [sorted(|pair| pair[0])[middle], sorted(|pair| pair[1])[middle]];
+    print_row(what, ratios[middle], [ratios[0], ratios[pairs.len() - 1]], medians, unit, target);
+}
+
+fn print_row(what: &str, ratio: f64, [least, most]: [f64; 2], [first, second]: [f64; 2], unit: &str, target: &str) {
+    let range = if least == most { String::new() } else { format!("{least:.2} to {most:.2}") };
+    println!("| {what} | {ratio:.2} | {range} | {first:.2} / {second:.2} {unit} | {target} |");
 }

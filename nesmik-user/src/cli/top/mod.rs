@@ -86,7 +86,7 @@ pub fn top(arguments: &Top, options: Options) -> Result<()> {
             .iter()
             .try_for_each(|path| write_file(path, |file| Ok(file.write_all(metrics::render(view).as_bytes())?)))
     };
-    let nothing = View::of(Monitor::default().look());
+    let nothing = View::of(Look::default());
     save(&nothing)?;
     let mut collector = Collector::or_through_sudo(direct).context(super::client::NO_PRIVILEGE)?;
     Launched::default().handle_signals(collector.stopper())?;
@@ -103,14 +103,18 @@ pub fn top(arguments: &Top, options: Options) -> Result<()> {
         .ask(options, Job::Measure(Targets::Watched { criterion: Criterion::Mpi, user: None }, measuring.into()))?;
 
     let screen = (stdout().is_terminal() && !arguments.quiet).then(|| Screen::open(collector.stopper())).transpose()?;
-    let (mut monitor, mut last, mut updates) = (Monitor::default(), 0, 0);
+    let afresh = || Monitor::new(arguments.budget.max_overhead, targets::node_cpus());
+    let (mut monitor, mut last, mut updates) = (afresh(), 0, 0);
     while Some(updates) != arguments.updates {
         let Some(report) = collector.next()? else {
             ensure!(collector.stopper().has_stopped(), "the collector has died; the jobs run on without probes");
             break;
         };
         monitor.add(&report);
-        last = monitor.time().min(last);
+        monitor.take_orders().iter().for_each(|order| collector.stopper().order(order));
+        if matches!(report, Report::Detached(_)) {
+            (monitor, last) = (afresh(), 0);
+        }
         if !matches!(report, Report::Reached(_)) || Duration::from_nanos(monitor.time() - last) < interval {
             continue;
         }

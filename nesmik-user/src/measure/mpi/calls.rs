@@ -324,5 +324,6 @@ impl Caller {
     /// After lost events, no handle can be trusted to be the request that it was.
     pub fn forget_requests(&mut self) {
         self.requests.clear();
+        self.open.clear();
     }
 }

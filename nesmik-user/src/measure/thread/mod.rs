@@ -1,9 +1,13 @@
 //! A thread's open calls, and the booking of its time.
 
-use nesmik_common::hash;
-use rustc_hash::FxHashMap;
+mod blind;
+mod window;
 
 use std::sync::Arc;
+
+use nesmik_common::hash;
+use rustc_hash::FxHashMap;
+use window::{Pace, Window};
 
 use super::log::{Log, Origin};
 use super::meter::{Counters, Meter};
@@ -20,6 +24,8 @@ pub struct Context {
     pub regions: Regions,
     pub log: Log,
     pub counters: Arc<Counters>,
+    /// Whether probes have gone, so that the kernel's call paths may differ from ours.
+    pub are_paths_cut: bool,
 }
 
 /// What ends a call.
@@ -135,6 +141,17 @@ pub struct Thread {
     pub is_deferred: bool,
     /// Of the last call of MPI, and of the last of any other runtime.
     pub captured: [Captured; 2],
+    /// What its hits have cost since the budget last looked.
+    pub spent: Nanos,
+    pub uses_runtimes: bool,
+    /// Whether their probes are out.
+    is_blind: bool,
+    window: Option<Window>,
+    pace: Option<Pace>,
+    /// How many of its frames were there when the window opened.
+    lasting: usize,
+    /// What its clocks lack for the gaps.
+    estimated: Clocks,
 }
 
 impl Thread {
@@ -148,7 +165,25 @@ impl Thread {
     }
 
     pub fn level(&self) -> Level {
+        self.in_force(self.wanted_level())
+    }
+
+    pub fn wanted_level(&self) -> Level {
         self.setting().level
+    }
+
+    /// Of all that it will return to.
+    pub fn highest_level(&self) -> Level {
+        self.frames.iter().map(|frame| frame.setting.level).fold(self.outside.level, Level::max)
+    }
+
+    /// `None` if it has never entered the region.
+    pub fn invocations(&self, region: RegionId) -> Option<u64> {
+        self.visits.get(&region).map(|visits| visits.invocations)
+    }
+
+    pub fn visited(&self) -> impl Iterator<Item = RegionId> {
+        self.visits.keys().copied()
     }
 
     pub fn origin(&self) -> Origin {
@@ -193,14 +228,16 @@ impl Thread {
             (Clock::MpiInTeam, in_team && in_mpi),
         ];
         for (clock, is_running) in running {
-            self.clocks[clock] += if is_running && level >= Level::Profile { passed - probing } else { 0 };
+            self.clocks[clock] +=
+                if is_running && !self.is_blind && level >= Level::Profile { passed - probing } else { 0 };
         }
     }
 
     /// Books what was counted with the frames as they are.
     pub fn read_counters(&mut self, values: impl Iterator<Item = u64>) {
         let Setting { level, activity, .. } = self.setting();
-        let useful = |clock, count| self.clocks[clock] += if activity == Activity::Work { count } else { 0 };
+        let useful =
+            |clock, count| self.clocks[clock] += if activity == Activity::Work && !self.is_blind { count } else { 0 };
         self.meter.read(values, level >= Level::Profile, useful);
     }
 
@@ -244,11 +281,12 @@ impl Thread {
         if let TeamPart::Member(_, path @ Some(_)) = call.team {
             setting.node = path;
         }
-        if setting.level != outer.level {
-            context.log.emit(self.id, Step::Level(setting.level));
+        let level = self.in_force(setting.level);
+        if level != self.level() {
+            context.log.emit(self.id, Step::Level(level));
         }
 
-        let (mut is_measured, mut is_recursive, mut is_on_timeline) = (false, false, setting.level == Level::Trace);
+        let (mut is_measured, mut is_recursive, mut is_on_timeline) = (false, false, level == Level::Trace);
         let mut step = match call.team {
             TeamPart::None => None,
             TeamPart::Fork(team) => Some(Step::Fork(team)),
@@ -256,7 +294,8 @@ impl Thread {
         };
         if let Some((region, kind)) = region {
             let node = *setting.node.insert(self.tree.child(outer.node, region));
-            is_measured = setting.level >= if kind.is_users() { Level::Annotate } else { Level::Profile };
+            self.uses_runtimes |= !kind.is_users();
+            is_measured = level >= if kind.is_users() { Level::Annotate } else { Level::Profile };
             is_on_timeline |= is_measured && kind.is_users();
             step = Some(Step::Resume(region));
             if is_measured {
@@ -292,6 +331,7 @@ impl Thread {
         self.meter.pop_frame();
         let Frame { call, setting, is_measured, is_on_timeline, .. } = *frame;
         self.frames.truncate(depth);
+        self.lasting = self.lasting.min(depth);
         if let (true, Some(region), Some(node)) = (is_measured, call.region, setting.node) {
             self.visits.entry(region).or_default().open -= 1;
             if has_ended {
@@ -306,7 +346,7 @@ impl Thread {
         if is_on_timeline {
             self.emit(step, setting.level, log);
         }
-        if setting.level != self.level() {
+        if self.in_force(setting.level) != self.level() {
             log.emit(self.id, Step::Level(self.level()));
         }
         Some(call)
@@ -339,20 +379,23 @@ impl Thread {
     /// Changes the level outside all regions.
     pub fn set_level(&mut self, level: Level, context: &mut Context) {
         let calls = self.set_aside(0, &mut context.log);
-        if std::mem::replace(&mut self.outside.level, level) != level {
-            context.log.emit(self.id, Step::Level(level));
+        let before = self.level();
+        self.outside.level = level;
+        if self.level() != before {
+            context.log.emit(self.id, Step::Level(self.level()));
         }
         calls.into_iter().for_each(|call| self.open(call, context));
     }
 
     /// `MPI_Init` has returned, in this thread or in another of its process.
     pub fn start_global(&mut self, is_caller: bool) {
-        self.global_start = self.clocks;
+        self.global_start = self.whole_clocks();
         // TALP counts the call, though not its time.
         self.global_start[Clock::MpiCalls] = self.clocks[Clock::MpiCalls].saturating_sub(is_caller.into());
     }
 
     pub fn end_global(&mut self) {
+        self.estimate_until(self.summary.end);
         self.update_summary();
         let level = self.level();
         self.summary.finalized.get_or_insert((self.summary.end, level));
@@ -367,7 +410,7 @@ impl Thread {
         self.summary.counts.clone_from(&self.meter.totals);
         self.summary.probe_time = self.clocks[Clock::Probes];
         if self.summary.finalized.is_none() {
-            self.summary.global = self.clocks - self.global_start;
+            self.summary.global = self.whole_clocks() - self.global_start;
         }
     }
 }

@@ -1,0 +1,131 @@
+//! Keeps the threads' stacks right while probes go and come back.
+
+use itertools::Itertools;
+use nesmik_common::site::Tier;
+
+use super::processes::Processes;
+use super::regions::ProbeId;
+use super::thread::{Anchor, Call, Thread};
+use crate::apis::Meaning;
+use crate::collector::{Pause, ThreadAtAttach};
+use crate::model::{Doubt, RegionId, RegionKind};
+
+impl Processes {
+    /// Whether the function's records are only stragglers, whose calls may never be seen to end.
+    #[inline]
+    pub fn is_out(&self, id: ProbeId) -> bool {
+        let probe = self.context.regions.probe(id);
+        probe.is_removed || self.paused.is_some_and(|pause| probe.tier < pause.tier() && !self.is_resuming)
+    }
+
+    pub fn for_threads(&mut self, action: impl FnMut(&mut Thread)) {
+        self.live.values_mut().flat_map(|live| live.threads.values_mut().map(Box::as_mut)).for_each(action);
+    }
+
+    /// Ends, in every thread, the calls that `is_over` picks.
+    fn end_calls(&mut self, is_over: impl Fn(&Call, &Self) -> bool) {
+        let threads =
+            self.live.iter().flat_map(|(&pid, live)| live.threads.iter().map(move |(&tid, thread)| (pid, tid, thread)));
+        let over = threads.flat_map(|(pid, tid, thread)| thread.calls().rev().map(move |call| (pid, tid, call)));
+        let over =
+            over.filter(|(.., call)| is_over(call, self)).map(|(pid, tid, call)| (pid, tid, call.id)).collect_vec();
+        for (pid, tid, id) in over {
+            if let Some(thread) = self.live.get_mut(&pid).and_then(|live| live.threads.get_mut(&tid)) {
+                thread.advance(self.context.log.time);
+                thread.end(id, &mut self.context);
+            }
+        }
+        // The kernel may go on believing in them.
+        self.context.are_paths_cut = true;
+    }
+
+    pub fn remove(&mut self, removed: &[RegionId]) {
+        let (regions, mut are_annotations) = (&mut self.context.regions, false);
+        for &RegionId(id) in removed {
+            let probe = regions.probe_mut(ProbeId(id));
+            probe.is_removed = true;
+            are_annotations |= matches!(probe.meaning, Meaning::Annotation(_));
+            let region = probe.region;
+            regions.doubt(region, Doubt::Throttled);
+        }
+        regions
+            .annotations()
+            .filter(|_| are_annotations)
+            .collect_vec()
+            .into_iter()
+            .for_each(|id| regions.doubt(Some(id), Doubt::Throttled));
+        self.end_calls(|call, this| match call.probe() {
+            Some((id, _)) => this.context.regions.probe(id).is_removed,
+            None => {
+                are_annotations && call.region.is_some_and(|id| this.context.regions.kind(id) == RegionKind::Annotation)
+            }
+        });
+    }
+
+    /// Ends the calls whose probes are out, and all that depends on having seen them.
+    fn cut_off(&mut self, pause: Pause) {
+        self.live.values_mut().for_each(|live| live.join_all(&mut self.context));
+        self.end_calls(|call, this| match call.anchor {
+            Anchor::Stack(id, _) => this.context.regions.probe(id).tier < pause.tier(),
+            _ => call.region.is_some_and(|id| this.context.regions.kind(id) == RegionKind::Critical),
+        });
+        self.lose_track_of_messages();
+    }
+
+    /// `doubt` is what a gap for the budget does to the figures.
+    pub fn pause(&mut self, pause: Pause, doubt: Doubt) {
+        self.cut_off(pause);
+        self.paused = Some(pause);
+        let (regions, log) = (&mut self.context.regions, &mut self.context.log);
+        for thread in self.live.values_mut().flat_map(|live| live.threads.values_mut()) {
+            thread.advance(log.time);
+            thread.set_blind(true, log);
+            if pause == Pause::Budget {
+                // A caller's own time gets that of the calls that go unseen, and a worker goes without its master's path.
+                let paths = thread.tree.nodes().iter().filter(|node| !regions.kind(node.region).is_users());
+                let callers = paths.filter_map(|node| Some(thread.tree.nodes()[node.parent? as usize].region));
+                let own = thread.tree.nodes().iter().filter(|_| thread.summary.is_worker).map(|node| node.region);
+                callers.chain(own).collect_vec().into_iter().for_each(|id| regions.doubt(Some(id), doubt));
+                thread.close_window(doubt == Doubt::Estimated, |id| !regions.kind(id).is_users());
+            }
+        }
+        if pause == Pause::Budget {
+            regions.doubt_runtimes(doubt);
+        }
+    }
+
+    /// From here on, what begins is seen to end.
+    pub fn begin_resuming(&mut self) {
+        self.paused.into_iter().for_each(|pause| self.cut_off(pause));
+        self.is_resuming = true;
+        self.for_threads(|thread| thread.high_water = 0);
+    }
+
+    /// Adds the snapshot's calls that have not ended since.
+    pub fn resume(&mut self, snapshot: &[ThreadAtAttach], estimates: bool) {
+        let lowest = self.paused.map_or(Tier::Runtime, Pause::tier);
+        let regions = &self.context.regions;
+        let frames = |thread: &ThreadAtAttach| {
+            let open = thread.open.iter().map(|&(region, position)| (ProbeId(region.0), position));
+            ((thread.pid, thread.tid), open.filter(|&(id, _)| regions.probe(id).tier < lowest).collect_vec())
+        };
+        // A team's master has to come before its workers.
+        let open = snapshot
+            .iter()
+            .map(frames)
+            .sorted_by_key(|(_, frames)| frames.first().is_some_and(|it| regions.probe(it.0).meaning.is_outlined()))
+            .collect_vec();
+        for ((pid, tid), frames) in open {
+            if frames.is_empty() || !self.live.contains_key(&pid) {
+                continue;
+            }
+            self.thread(pid, tid);
+            self.live.get_mut(&pid).into_iter().for_each(|live| live.insert(tid, &frames, &mut self.context));
+        }
+        (self.paused, self.is_resuming) = (None, false);
+        for thread in self.live.values_mut().flat_map(|live| live.threads.values_mut()) {
+            thread.estimate_until(self.context.log.time);
+            thread.see_again(estimates, &mut self.context);
+        }
+    }
+}
