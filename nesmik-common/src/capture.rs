@@ -206,6 +206,8 @@ pub struct Scratch {
     pub left: u64,
     pub next: u32,
     pub used: u32,
+    /// The bytes that it has written since the last [`crate::record::Topic::Flood`].
+    pub written: u64,
     // These two go to the ring as one.
     pub record: Record,
     pub pieces: [u8; 2 * (PIECE_BYTES + HEAD_BYTES)],

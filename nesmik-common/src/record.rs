@@ -77,10 +77,12 @@ wire_enum! {
         Call,
         /// A call has ended that may have kept the level low.
         Return,
+        /// A thread has written much since it last said so.
+        Flood,
         ProcessExit,
         /// The main thread has left a process that goes on.
         MainThreadExit,
-        /// A sample of the hits on `ret` instructions.
+        /// A sample of the hits on the `ret`s of a function that has yet to look for its callers.
         Returned,
         /// A sample of the hits after call sites that ended a frame.
         Closed,
@@ -89,8 +91,13 @@ wire_enum! {
     }
 }
 
-/// One hit in this many is sampled.
-pub const SAMPLE_PERIOD: u64 = 256;
+impl Topic {
+    /// One hit in this many is sampled.
+    #[inline(always)]
+    pub const fn period(self) -> u64 {
+        if matches!(self, Self::Returned) { 64 } else { 256 }
+    }
+}
 
 /// Something that may change where probes belong.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -98,7 +105,7 @@ pub const SAMPLE_PERIOD: u64 = 256;
 pub struct Notice {
     pub time: u64,
     pub address: u64,
-    /// The call site's [`crate::site::caller_key`].
+    /// The call site's [`crate::site::caller_key`]. In a sample, whether the hit was single-stepped.
     pub key: u64,
     pub pid: u32,
     /// The thread to hold.

@@ -18,7 +18,7 @@ wire_enum! {
         Enter,
         /// A `ret`: ends the frame at this position.
         Return,
-        /// A jump into another function: ends the frame at this position if the jump is taken.
+        /// A jump into another function, or towards an exit: ends the frame at this position if the condition holds.
         TailJump,
         /// Code of a caller, after the call: ends the frames below it.
         AfterCall,
@@ -55,7 +55,8 @@ wire_enum! {
     }
 }
 
-/// Bits 0-17: region. 18-19: tier. 20-23: action. 24-28: condition. 29-36: flags. 37-38: ABI. 40-63: signed offset.
+/// Bits 0-17: region. 18-19: tier. 20-23: action. 24-28: condition. 29-36: flags. 37-38: ABI. 39-43: generation.
+/// 44-63: signed offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(transparent)]
 pub struct Site(pub u64);
@@ -78,10 +79,11 @@ impl Site {
     /// The kernel single-steps the instruction.
     pub const STEPPED: u64 = 1 << 36;
 
+    const GENERATION: u64 = 31 << 39;
     /// Does nothing.
     pub const INERT: Self = Self(u64::MAX);
 
-    pub const MAX_OFFSET: i32 = (1 << 23) - 1;
+    pub const MAX_OFFSET: i32 = (1 << 19) - 1;
 
     pub fn new(action: Action, region: u32) -> Self {
         Self(u64::from(region) | (action as u64) << 20)
@@ -93,12 +95,24 @@ impl Site {
 
     /// The distance from the stack pointer to the site's position.
     pub fn with_offset(self, offset: i32) -> Self {
-        Self(self.0 | (i64::from(offset) << 40) as u64)
+        Self(self.0 | (i64::from(offset) << 44) as u64)
     }
 
     /// The condition, in the processor's encoding, under which the probed jump is taken.
     pub fn with_condition(self, condition: Option<u8>) -> Self {
         condition.map_or(self, |code| Self(self.0 | u64::from(code | 0x10) << 24))
+    }
+
+    /// A probe that replaces another has a later generation. They wrap around.
+    pub fn with_generation(self, generation: u8) -> Self {
+        Self(self.0 | u64::from(generation) << 39 & Self::GENERATION)
+    }
+
+    /// Whether it is the same site in a later generation.
+    #[inline(always)]
+    pub fn replaces(self, other: Self) -> bool {
+        (self.0 ^ other.0) & !Self::GENERATION == 0
+            && (1..16).contains(&((self.0 >> 39).wrapping_sub(other.0 >> 39) & 31))
     }
 
     pub fn with_abi(self, abi: crate::capture::Abi) -> Self {
@@ -141,7 +155,7 @@ impl Site {
 
     #[inline(always)]
     pub fn offset(self) -> i64 {
-        self.0 as i64 >> 40
+        self.0 as i64 >> 44
     }
 }
 

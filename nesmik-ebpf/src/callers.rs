@@ -1,14 +1,14 @@
 //! Keeps probes after call sites honest: no call comes from an unprobed site, and no site fires much in vain.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
-use nesmik_common::record::{Notice, SAMPLE_PERIOD, Topic};
-use nesmik_common::site::caller_key;
+use nesmik_common::record::{Notice, Topic};
+use nesmik_common::site::{Site, caller_key};
 use nesmik_common::state::RegionState;
 
 use crate::hold::hold;
-use crate::maps::{CALLERS, entry};
+use crate::maps::{CALLERS, REGIONS, entry};
 use crate::memory::user;
-use crate::rings::{notice, notify};
+use crate::rings::{notice, notify, wake};
 use crate::thread::Thread;
 
 /// Spreads the low bits of a number over its high ones.
@@ -57,10 +57,26 @@ pub fn check(
     Some(())
 }
 
-/// Reports a few hits, chosen by the noise in their time so that no rhythm of calls can hide from it.
+/// A few hits are chosen by the noise in their time, so that no rhythm of calls can hide from it.
 #[inline(always)]
-pub fn sample(thread: &Thread, topic: Topic, region: u32, time: u64) {
-    if time.wrapping_mul(SCRAMBLE) < u64::MAX / SAMPLE_PERIOD {
-        notify(&Notice { region, ..notice(topic, thread.pid, thread.tid) });
+fn is_chosen(topic: Topic, time: u64) -> bool {
+    time.wrapping_mul(SCRAMBLE) < u64::MAX / topic.period()
+}
+
+#[inline(always)]
+pub fn sample_call_site(thread: &Thread, site: Site, has_closed: bool, time: u64) {
+    if is_chosen(Topic::Closed, time) {
+        let notice = notice(if has_closed { Topic::Closed } else { Topic::Idle }, thread.pid, thread.tid);
+        notify(&Notice { region: site.region(), key: site.has(Site::STEPPED).into(), ..notice });
+    }
+}
+
+/// Every moment on a `ret` is dear, so this wakes the collector.
+#[inline(always)]
+pub fn sample_return(thread: &Thread, region: u32, time: u64) {
+    if is_chosen(Topic::Returned, time)
+        && REGIONS.get(region).is_some_and(|state| state.flags & RegionState::REPORT_CALLERS != 0)
+    {
+        wake(&Notice { region, ..notice(Topic::Returned, thread.pid, thread.tid) });
     }
 }

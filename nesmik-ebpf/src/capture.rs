@@ -5,11 +5,15 @@ use nesmik_common::arch::{REGISTER_ARGUMENTS, SavedRegisters};
 use nesmik_common::capture::{
     Abi, Capture, Element, HEAD_BYTES, Length, MAX_ARGUMENTS, MAX_PIECES, MAX_TEXT_BYTES, PIECE_BYTES, READS, Scratch,
 };
-use nesmik_common::record::{Kind, Record};
+use nesmik_common::record::{Kind, Record, Topic};
 
 use crate::maps::{BLANK, KNOWN, SCRATCH, entry};
 use crate::memory::user;
 use crate::rings;
+
+/// The rings are read often enough for captures of this size at any rate. Longer ones wake the reader now and then.
+const PLAIN_BYTES: u64 = 64;
+const FLOOD_BYTES: u64 = 1 << 20;
 
 #[inline(always)]
 fn scratch(tid: u32) -> Option<&'static mut Scratch> {
@@ -69,6 +73,10 @@ pub fn on_entry(record: &Record, capture: &Capture, registers: &SavedRegisters, 
         scratch.record.flags |= Record::DEFERRED;
     }
     flush(scratch);
+    if scratch.written > FLOOD_BYTES {
+        scratch.written = 0;
+        rings::wake(&rings::notice(Topic::Flood, record.pid, record.tid));
+    }
     is_whole
 }
 
@@ -172,6 +180,7 @@ fn gather(scratch: &mut Scratch, first_section: u8, result: u64) -> bool {
 fn flush(scratch: &mut Scratch) {
     let used = (scratch.used as usize).min(scratch.pieces.len());
     scratch.record.length = used as u16;
+    scratch.written += (used as u64).saturating_sub(PLAIN_BYTES);
     let start = (&raw const *scratch).cast::<u8>().wrapping_add(core::mem::offset_of!(Scratch, record));
     // SAFETY: the pieces follow the record.
     rings::write_bytes(scratch.record.tid, unsafe { core::slice::from_raw_parts(start, size_of::<Record>() + used) });

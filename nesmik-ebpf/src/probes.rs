@@ -9,7 +9,7 @@ use nesmik_common::state::{Frame, Pair, RegionState, Switch};
 use crate::hold::hold;
 use crate::maps::{LOST_EVENTS, REGIONS, SUSPENDED, config, count, entry, switch};
 use crate::memory::{now, user};
-use crate::rings::{notice, step, write};
+use crate::rings::{notice, step, write, write_bytes};
 use crate::sites::{Hit, is_taken};
 use crate::thread::Thread;
 use crate::{alarms, callers, capture, counters, stack};
@@ -44,6 +44,13 @@ fn on_enter(hit: Hit) -> Option<()> {
     let Hit { site, thread, position, address, registers } = hit;
     let region = site.region();
     let state = REGIONS.get(region)?;
+    // It leaves no frame by which to know a second firing. But of two probes on one instruction, the newer fires first.
+    if site.has(Site::LEAVES) {
+        if thread.thunk.replaces(site) {
+            return None;
+        }
+        thread.thunk = site;
+    }
     if thread.settled == 0 {
         thread.settle(position);
     }
@@ -74,7 +81,7 @@ fn on_enter(hit: Hit) -> Option<()> {
         let slot = address & !1;
         let mut is_whole = true;
         if state.capture.arguments == 0 {
-            write(&record);
+            write_bytes(record.tid, &record);
         } else {
             is_whole = capture::on_entry(&record, &state.capture, registers, slot, site.abi());
             if state.capture.on_exit[0].argument != 0 {
@@ -123,18 +130,15 @@ fn on_leave(hit: Hit) {
     if ended && is_awaited {
         capture::on_exit(&record, registers.result())
     } else {
-        write(&record)
+        write_bytes(record.tid, &record)
     }
     if ended && rings && alarms::ring(time) {
         hold(&Notice { is_alarm: 1, ..notice(Topic::Return, thread.pid, thread.tid) });
     }
-    if !site.is(Action::TailJump) {
-        let topic = match (after_call, ended) {
-            (false, _) => Topic::Returned,
-            (true, true) => Topic::Closed,
-            (true, false) => Topic::Idle,
-        };
-        callers::sample(thread, topic, site.region(), time);
+    if after_call {
+        callers::sample_call_site(thread, site, ended, time);
+    } else if site.is(Action::Return) {
+        callers::sample_return(thread, site.region(), time);
     }
 }
 

@@ -6,7 +6,7 @@ use aya_ebpf::maps::RingBuf;
 use nesmik_common::record::{Kind, Notice, Record, Topic};
 use nesmik_common::site::Site;
 
-use crate::maps::{LOST_EVENTS, NOTICES, config, count};
+use crate::maps::{HOLDS, LOST_EVENTS, NOTICES, config, count};
 use crate::memory::now;
 use crate::thread::Thread;
 
@@ -65,4 +65,10 @@ pub fn notice(topic: Topic, pid: u32, tid: u32) -> Notice {
 #[inline(always)]
 pub fn notify(notice: &Notice) -> bool {
     NOTICES.output::<Notice>(notice, QUIET).is_ok()
+}
+
+/// The collector sees it at once, and the thread does not wait for that.
+#[inline(always)]
+pub fn wake(notice: &Notice) {
+    let _ = HOLDS.output::<Notice>(notice, 0);
 }

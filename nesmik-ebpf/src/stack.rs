@@ -41,11 +41,21 @@ pub fn push(stack: &mut Stack, frame: Frame) -> bool {
 }
 
 /// Ends the frames at or below `position`, and returns whether there were any.
-#[inline(never)]
+#[inline(always)]
 pub fn pop_through(stack: &mut Stack, position: u64) -> bool {
     if stack.top.position > position || stack.depth == 0 {
         return false;
     }
+    if stack.depth == 1 {
+        (stack.depth, stack.top) = (0, Frame::ROOT);
+    } else {
+        pop_deep(stack, position);
+    }
+    true
+}
+
+#[inline(never)]
+fn pop_deep(stack: &mut Stack, position: u64) {
     // Positions fall with depth, so bisect for the new depth, which lies in `depth..=most`. The first guess is
     // the usual case: one frame has ended. The bounds live in the map, where the verifier does not follow them.
     stack.most = stack.depth - 1;
@@ -63,7 +73,6 @@ pub fn pop_through(stack: &mut Stack, position: u64) -> bool {
         let Stack { depth, most, .. } = *core::hint::black_box(&*stack);
         guess = depth.wrapping_add(most).wrapping_add(1) >> 1;
     }
-    true
 }
 
 /// Gives `to` the frames of `from`.

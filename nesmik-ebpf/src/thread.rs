@@ -2,6 +2,7 @@
 
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use nesmik_common::record::GOROUTINE;
+use nesmik_common::site::Site;
 use nesmik_common::state::{Stack, Switch};
 
 use crate::maps::{FOREIGN_HITS, LOST_EVENTS, SCRATCH, SEEDS, THREADS, count, entry, switch};
@@ -23,6 +24,8 @@ pub struct Thread {
     pub awaited: u64,
     /// The last entry's address, if that was not on the signal stack.
     pub plain: u64,
+    /// The last entry that was also an exit.
+    pub thunk: Site,
     /// Some call sites that user space knows, each a region and a return address.
     pub callers: [u64; 8],
 }
@@ -31,8 +34,18 @@ impl Thread {
     #[inline(always)]
     pub fn create(key: u32, pid: u32, tid: u32) -> Option<&'static mut Self> {
         let stack = stack::empty(tid);
-        let thread =
-            Self { pid, tid, stack, birth: stack.id, high_water: 0, settled: 0, awaited: 0, plain: 0, callers: [0; 8] };
+        let thread = Self {
+            pid,
+            tid,
+            stack,
+            birth: stack.id,
+            high_water: 0,
+            settled: 0,
+            awaited: 0,
+            plain: 0,
+            thunk: Site::INERT,
+            callers: [0; 8],
+        };
         if THREADS.insert(key, &thread, 0).is_err() {
             count(&LOST_EVENTS);
         }

@@ -35,11 +35,10 @@ impl Tracker {
         // Any of them may have been freed unseen.
         self.targets.keys().copied().collect::<Vec<_>>().into_iter().for_each(|pid| self.refresh(pid));
         self.sync()?;
-        // Taking them out has cost about as much.
         let relinking = now() - start;
         self.send(Report::Resuming);
         let threads = seeding::look(self, tasks)?.threads;
         log::debug!("resumed in {} us, of which attaching took {} us", (now() - start) / 1000, relinking / 1000);
-        Ok(Report::Resumed(now(), threads, now() - start + relinking))
+        Ok(Report::Resumed(now(), threads, now() - start))
     }
 }

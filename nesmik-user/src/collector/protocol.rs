@@ -129,7 +129,7 @@ pub enum Report {
     Paused(Pause),
     /// The probes are back, and the stacks are about to be read.
     Resuming,
-    /// When, what is open, and how long the pause and its end have kept the collector busy.
+    /// When, what is open, and how long it took to bring the probes back.
     Resumed(Nanos, Vec<ThreadAtAttach>, Nanos),
     Detached(Nanos),
     Stacks(Vec<Stack>),

@@ -15,7 +15,7 @@ use crate::model::{Nanos, now};
 
 /// On a full node, each wake-up takes a CPU from a rank.
 const PERIOD: Duration = Duration::from_millis(60);
-/// For a time after probes have come back, so that the front end can soon take them out again.
+/// For a time after probes have come back or were too hot, so that the front end can soon take more out.
 const HASTY_PERIOD: Duration = Duration::from_millis(8);
 const HASTE: Nanos = 250_000_000;
 /// How long a record may take from its time stamp to its ring. A later one counts from when it arrives.
@@ -102,7 +102,7 @@ impl Pump {
             }
             let Some((_, report)) = next else { return Ok(output.flush()?) };
             self.is_detached |= matches!(report, Report::Detached(_));
-            if matches!(report, Report::Resumed(..)) {
+            if matches!(report, Report::Resumed(..) | Report::Removed(_)) {
                 self.hasty_until = until + HASTE;
             }
             rmp_serde::encode::write(output, &report)?;

@@ -206,14 +206,16 @@ impl Session<'_> {
         let (mut caught, mut resumes) = (Vec::new(), false);
         for stimulus in first.into_iter().chain(self.inbox.stimuli.try_iter()).collect_vec() {
             match stimulus {
+                Stimulus::Caught(held) if held.notice.topic == Topic::Flood as u8 => self.pump.unpark(),
                 Stimulus::Caught(held) => caught.extend(Some(held).filter(|held| self.concerns_us(&held.notice))),
                 Stimulus::Order(Order::Go) => self.may_begin = true,
                 // It was meant for an earlier session.
                 Stimulus::Order(_) if !is_measuring => {}
                 Stimulus::Order(Order::Remove(regions)) => {
-                    regions.into_iter().for_each(|id| self.tracker.planner.remove(id))
-                }
-                Stimulus::Order(Order::Pause(pause)) => self.tracker.pause(pause)?,
+regions.into_iter().for_each(|id| self.tracker.planner.remove(id));
+self.pump.unpark();
+}
+                Stimulus::Order(Order::Pause(pause)) => self.tracker.pause(pause).map(|()| self.pump.unpark())?,
                 Stimulus::Order(Order::Resume) => resumes = true,
             }
         }
@@ -241,7 +243,7 @@ impl Session<'_> {
             } else if is_measuring && topic == Some(Topic::Call) && notice.key != 0 && lacked {
                 self.outbox.send(Report::Doubt(Some(RegionId(notice.region)), Doubt::ExitUnseen));
             } else if is_measuring
-                && !matches!(topic, Some(Topic::Call | Topic::Return))
+                && matches!(topic, Some(Topic::Fork | Topic::Exec | Topic::Load | Topic::Stranger))
                 && (lacked || targets::live_thread(pid).is_none())
             {
                 self.outbox.send(Report::Doubt(None, Doubt::LateProbes));

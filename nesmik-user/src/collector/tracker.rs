@@ -207,8 +207,10 @@ impl Tracker {
                 self.planner.saw_caller(region, self.locate(pid, notice.address));
                 self.planner.covered_callers.push(notice.key);
             }
-            Some(topic @ (Topic::Returned | Topic::Closed | Topic::Idle)) => self.planner.saw_sample(region, topic),
-            Some(Topic::ProcessExit | Topic::Call | Topic::Return) | None => {}
+            Some(topic @ (Topic::Returned | Topic::Closed | Topic::Idle)) => {
+                self.planner.saw_sample(region, topic, notice.key != 0)
+            }
+            Some(Topic::ProcessExit | Topic::Call | Topic::Return | Topic::Flood) | None => {}
         }
     }
 

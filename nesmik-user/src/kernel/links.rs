@@ -20,11 +20,9 @@ use crate::plan::{FileId, Sites};
 use crate::symbols::path_of;
 
 /// Closing a link waits for RCU, and the waits of many threads overlap.
-const CLOSING_THREADS: usize = 16;
-/// To remove one probe, the others of its set are attached anew.
-const MAX_SET: usize = 2048;
-/// Entries that also leave cannot tell a second firing from a second call, so their sets go whole. There are this many.
-const FRAGILE_SETS: u64 = 16;
+const CLOSING_THREADS: usize = 48;
+/// To remove one probe, the others of its set are attached anew. With tracefs, each set takes 0.1 s to remove.
+const SET_SIZES: [usize; 2] = [128, 2048];
 /// What the kernel answers for an instruction that it will not probe: its own `ENOTSUPP`, or this.
 const REFUSALS: [i32; 2] = [524, libc::ENOEXEC];
 
@@ -47,6 +45,8 @@ pub(super) enum Mechanism {
 /// Probes of one tier that are attached and detached together.
 struct ProbeSet {
     sites: Vec<(u64, Site)>,
+    /// Of its links for single processes. One for everyone has the next.
+    generation: u8,
     // Dropped in this order.
     links: BTreeMap<Scope, OwnedFd>,
     event: Option<Event>,
@@ -95,9 +95,11 @@ impl Links {
     /// Changes what [`Self::attach`] attaches. While old and new overlap, a probe fires twice, which is harmless on an
     /// exit, and which an entry can tell. Returns the sites that had to go along with those that are no longer planned.
     pub fn plan(&mut self, maps: &mut Maps, file: FileId, role: Role, sites: Sites) -> Result<Vec<Site>> {
-        let fragile_sets = if self.hang_on_threads() { 1 } else { FRAGILE_SETS };
+        let (is_tracefs, size) = (self.hang_on_threads(), SET_SIZES[usize::from(self.hang_on_threads())]);
+        // Without cookies, an entry that also leaves cannot tell a second firing from a second call.
+        let is_fragile = |site: Site| is_tracefs && site.has(Site::LEAVES) && site.tier() == Tier::Region;
         let group = self.groups.entry((file, role)).or_default();
-        let mut added: Vec<_> = sites
+        let added: Vec<_> = sites
             .iter()
             .filter(|(at, site)| group.sites.get(at) != Some(site))
             .map(|(&at, &site)| (at, site))
@@ -105,21 +107,29 @@ impl Links {
         added.iter().try_for_each(|&(offset, site)| maps.set_site(file, role, offset, site))?;
         let is_planned = |(offset, site): &(u64, Site)| sites.get(offset) == Some(site);
         let mut lost = Vec::new();
+        // By generation.
+        let mut added: Vec<_> = added.into_iter().map(|site| (0, site)).collect();
         for set in group.sets.extract_if(.., |set| !set.sites.iter().all(is_planned)) {
             for (offset, site) in set.sites.iter().copied().filter(is_planned) {
-                if is_fragile(site) { lost.push(site) } else { added.push((offset, site)) }
+                if is_fragile(site) {
+                    lost.push(site)
+                } else {
+                    added.push((set.generation.wrapping_add(2), (offset, site)))
+                }
             }
             if role == Role::Enter {
                 maps.set(Switch::Relinked, 1)?;
             }
             self.retired.push(set);
         }
-        let alike = added
-            .into_iter()
-            .into_group_map_by(|&(offset, site)| (site.tier(), is_fragile(site).then_some(offset / 16 % fragile_sets)));
-        group
-            .sets
-            .extend(alike.values().flat_map(|sites| sites.chunks(MAX_SET)).map(|sites| ProbeSet::new(sites.into())));
+        let kind = |(generation, (offset, site)): (u8, (u64, Site))| {
+            ((site.tier(), is_fragile(site), if is_tracefs { 0 } else { generation }), (offset, site))
+        };
+        for ((tier, _, generation), sites) in added.into_iter().map(kind).into_group_map() {
+            // Only the functions' probes go one by one.
+            let sets = sites.chunks(if tier == Tier::Region { size } else { usize::MAX });
+            group.sets.extend(sets.map(|sites| ProbeSet::new(sites.into(), generation)));
+        }
         group.sites = sites;
         Ok(lost)
     }
@@ -148,10 +158,7 @@ impl Links {
         let mut next = 0;
         while let Some(set) = group.sets.get_mut(next) {
             let replaces = scope == Scope::Everyone && !set.links.is_empty();
-            if set.serves(scope)
-                || set.tier() < self.lowest
-                || replaces && set.sites.iter().any(|&(_, site)| is_fragile(site))
-            {
+            if set.serves(scope) || set.tier() < self.lowest {
                 next += 1;
                 continue;
             }
@@ -168,11 +175,12 @@ impl Links {
                 }
                 // One instruction must not sink the set, so halve it until that one stands alone.
                 Err(error) if set.links.is_empty() && error.raw_os_error().is_some_and(|it| REFUSALS.contains(&it)) => {
-                    match group.sets.remove(next).sites.as_slice() {
+                    let set = group.sets.remove(next);
+                    match set.sites.as_slice() {
                         [(_, site)] => refused.push(*site),
-                        sites => {
-                            group.sets.extend(sites.chunks(sites.len().div_ceil(2)).map(|it| ProbeSet::new(it.into())))
-                        }
+                        sites => group.sets.extend(
+                            sites.chunks(sites.len().div_ceil(2)).map(|it| ProbeSet::new(it.into(), set.generation)),
+                        ),
                     }
                 }
                 // The process has ended.
@@ -201,10 +209,6 @@ impl Links {
     }
 }
 
-fn is_fragile(site: Site) -> bool {
-    site.has(Site::LEAVES) && site.tier() == Tier::Region
-}
-
 impl Drop for Links {
     fn drop(&mut self) {
         let groups = self.groups.drain().flat_map(|(_, group)| group.sets);
@@ -213,8 +217,8 @@ impl Drop for Links {
 }
 
 impl ProbeSet {
-    fn new(sites: Vec<(u64, Site)>) -> Self {
-        Self { sites, links: BTreeMap::new(), event: None }
+    fn new(sites: Vec<(u64, Site)>, generation: u8) -> Self {
+        Self { sites, generation, links: BTreeMap::new(), event: None }
     }
 
     fn tier(&self) -> Tier {
@@ -234,7 +238,9 @@ impl ProbeSet {
 
     fn attach(&mut self, mechanism: &Mechanism, program: &OwnedFd, code: &File, scope: Scope) -> io::Result<()> {
         let path = path_of(code);
-        let cookie = |site| if let Scope::Anchor(_) = scope { Site::INERT } else { site };
+        let generation = self.generation.wrapping_add((scope == Scope::Everyone).into());
+        let cookie =
+            |site: Site| if let Scope::Anchor(_) = scope { Site::INERT } else { site.with_generation(generation) };
         let (offsets, cookies): (Vec<u64>, Vec<u64>) =
             self.sites.iter().map(|&(offset, site)| (offset, cookie(site).0)).unzip();
         let target = if let Scope::Process(pid, tid) = scope { Some((pid, tid)) } else { None };
@@ -245,6 +251,7 @@ impl ProbeSet {
                 self.event.insert(event).enable(program.as_fd(), target.map(|(_, tid)| tid))?
             }
         };
+        log::debug!("attached {} probes for {scope:?}", offsets.len());
         self.links.insert(scope, link);
         Ok(())
     }

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use aya::maps::{Array, Map, MapData};
@@ -49,7 +50,12 @@ pub struct Options {
 
 pub fn start_logging(options: Options) {
     let level = if options.verbose { log::LevelFilter::Debug } else { log::LevelFilter::Off };
-    env_logger::Builder::new().filter_module("nesmik", level).format_timestamp_micros().init();
+    let start = Instant::now();
+    let mut logger = env_logger::Builder::new();
+    logger
+        .filter_module("nesmik", level)
+        .format(move |line, record| writeln!(line, "[{:.4}] {}", start.elapsed().as_secs_f64(), record.args()))
+        .init();
 }
 
 pub use multi::is_supported as has_uprobe_multi;

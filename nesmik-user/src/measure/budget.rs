@@ -35,6 +35,8 @@ impl FromStr for Limit {
 pub enum Class {
     Removable,
     Pausable,
+    /// It has had too few calls to judge: its first ones are dearer than the later ones.
+    Young,
     /// Its probes are on their way out.
     Leaving,
     /// It must stay, and so is not charged.
@@ -106,9 +108,7 @@ impl Budget {
             });
             over.map(|&(index, _)| index).collect()
         };
-        // What stays will run faster, by as much as the probes have slowed it.
-        let limit = self.limit * (1.0 - self.rate(|_| true)).max(0.25);
-        let room = (limit - runtimes).max(limit * FUNCTIONS_KEEP);
+        let room = (self.limit - runtimes).max(self.limit * FUNCTIONS_KEEP);
         let (is_over, has_settled) =
             (self.balance < 0.0, self.rate(|index| class(index) == Class::Leaving) < self.limit);
         if is_over && functions > room {

@@ -9,7 +9,7 @@ use super::regions::ProbeId;
 use crate::apis::Meaning;
 use crate::collector::{Order, Pause};
 use crate::control::Level;
-use crate::model::{Nanos, RegionId};
+use crate::model::{Nanos, RegionId, cpu_time};
 
 /// What must be saved up before the runtimes' probes come back. A timeline needs longer stretches than an estimate does.
 const WINDOW: f64 = 30e6;
@@ -20,6 +20,7 @@ const SHORTEST_GAP: Nanos = 250_000_000;
 const LONGEST_WINDOW: Nanos = 300_000_000;
 /// Going without the runtimes' probes costs the messages at the edges, so it takes at least this much to gain.
 const WORTH_A_PAUSE: f64 = 1e-3;
+const FEW_HITS: u64 = 1500;
 const MAX_TOO_HOT: usize = 1000;
 
 pub struct Governor {
@@ -35,13 +36,17 @@ pub struct Governor {
     looked: Nanos,
     changed: Nanos,
     asked: Option<Nanos>,
+    /// What it has lately cost to bring them back.
+    switching: f64,
+    /// Our own CPU time when we last looked.
+    used: Option<Nanos>,
     /// Since when nothing has needed the runtimes' probes, and whether those have cost anything meanwhile.
     idle: (Nanos, bool),
 }
 
 impl Governor {
     pub fn new(limit: f64, cpus: u32, estimates: bool) -> Self {
-        let (orders, too_hot, gaps, looked, changed, asked, idle) = Default::default();
+        let (orders, too_hot, gaps, looked, changed, asked, switching, used, idle) = Default::default();
         Self {
             budget: Budget::new(limit),
             cpus: cpus.max(1).into(),
@@ -52,27 +57,21 @@ impl Governor {
             looked,
             changed,
             asked,
-            idle,
-        }
+            switching, used, idle }
     }
 
     /// The collector has taken probes out, or brought them back, at this cost to the job.
     pub fn note_change(&mut self, time: Nanos, cost: Nanos) {
         (self.changed, self.asked, self.idle) = (time, None, (time, false));
         self.budget.balance -= cost as f64;
+        self.switching = if cost > 0 { cost as f64 } else { self.switching.max(WINDOW) };
     }
 
     pub fn govern(&mut self, processes: &mut Processes) {
         let now = processes.context.log.time;
         let elapsed = now - std::mem::replace(&mut self.looked, now);
         let costs = processes.context.regions.take_costs();
-        // Threads that come and go share the CPUs.
-        let threads = processes.live.values_mut().flat_map(|live| live.threads.values_mut());
-        let worst = threads
-            .map(|thread| std::mem::take(&mut thread.spent))
-            .max()
-            .unwrap_or(0)
-            .max(costs.iter().map(|it| it.1).sum::<Nanos>() / self.cpus);
+        let worst = self.dearest_thread(processes, costs.iter().map(|it| it.1).sum());
         if processes.paused == Some(Pause::Budget) {
             self.gaps += elapsed;
             processes.for_threads(|thread| thread.estimate_until(now));
@@ -87,7 +86,9 @@ impl Governor {
         let mut change = self.next_change(processes);
         match self.budget.judge(class) {
             Verdict::Remove(hottest) => self.remove(&hottest, processes),
-            Verdict::Pause(hottest) if processes.paused.is_none() && change.is_none() => {
+            Verdict::Pause(hottest)
+                if processes.paused.is_none() && change.is_none() && now - self.changed > WINDOW as Nanos =>
+            {
                 self.blame(&hottest, processes);
                 change = Some(Order::Pause(Pause::Budget));
             }
@@ -104,12 +105,25 @@ impl Governor {
         }
     }
 
+    /// What the thread that the others wait for has lost since we last looked.
+    fn dearest_thread(&mut self, processes: &mut Processes, all: Nanos) -> Nanos {
+        let (mut most, mut busy) = (0, 0);
+        processes.for_threads(|thread| {
+            (most, busy) = (thread.spent.max(most), busy + u64::from(thread.spent > 0));
+            thread.spent = 0;
+        });
+        let used = cpu_time();
+        let own = used - self.used.replace(used).unwrap_or(used);
+        // Threads that come and go share the CPUs; and where the job has them all, we run in place of one of its threads.
+        most.max(all / self.cpus) + if busy >= self.cpus { own } else { 0 }
+    }
+
     /// Other than for going over the budget.
     fn next_change(&self, processes: &Processes) -> Option<Order> {
         let now = processes.context.log.time;
         let is_idle = now - self.idle.0 > Pause::QUIET;
-        let has_saved =
-            self.budget.balance >= if self.estimates { WINDOW } else { STRETCH } && now - self.changed > SHORTEST_GAP;
+        let has_saved = self.budget.balance >= self.switching + if self.estimates { WINDOW } else { STRETCH }
+            && now - self.changed > SHORTEST_GAP;
         match processes.paused {
             Some(Pause::Budget) => has_saved.then_some(Order::Resume),
             // No alarm has told the collector, as when an exception has ended the region that was off.
@@ -154,6 +168,7 @@ impl Processes {
             Tier::Region if probe.region.map_or_else(|| regions.annotations().any(can_raise), can_raise) => {
                 Class::Exempt
             }
+            Tier::Region if probe.hits < FEW_HITS => Class::Young,
             Tier::Region => Class::Removable,
         }
     }

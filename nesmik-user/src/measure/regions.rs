@@ -34,6 +34,7 @@ pub struct Probe {
     pub hash: u64,
     pub milestone: Option<Milestone>,
     pub tier: Tier,
+    pub hits: u64,
     /// Whether we have asked for its removal, and whether that has begun.
     pub is_doomed: bool,
     pub is_removed: bool,
@@ -95,6 +96,7 @@ impl Regions {
     #[inline]
     pub fn charge(&mut self, id: ProbeId, cost: Nanos) {
         self.costs[id.0 as usize] += cost;
+        self.probe_mut(id).hits += 1;
     }
 
     pub fn take_costs(&mut self) -> Vec<(usize, Nanos)> {
@@ -126,7 +128,7 @@ impl Regions {
         self.costs.push(0);
         let region = meaning.kind().map(|kind| if kind.is_wait() { self.of_kind(kind) } else { self.add(region) });
         self.probes.push((
-            Probe { region, meaning, hash, milestone, tier, is_doomed: false, is_removed: false },
+            Probe { region, meaning, hash, milestone, tier, hits: 0, is_doomed: false, is_removed: false },
             capture,
             signature,
         ));

@@ -45,6 +45,11 @@ pub fn wall_now() -> Nanos {
     read_clock(ClockId::Realtime)
 }
 
+/// Of this process.
+pub fn cpu_time() -> Nanos {
+read_clock(ClockId::ProcessCPUTime)
+}
+
 fn read_clock(clock: ClockId) -> Nanos {
     let time = rustix::time::clock_gettime(clock);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64

@@ -1,11 +1,14 @@
 //! The ways into and out of a function's code.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 use nesmik_common::site::{Action, Site};
 
+use super::calls::slot_of_stub;
+use super::epilogues::{Epilogues, Way};
 use super::placement::{Place, cheapest};
 use crate::arch::{self, Flow, Handling, Instruction, Target};
 use crate::model::RegionId;
@@ -13,6 +16,8 @@ use crate::symbols::{Binary, Part, part_of};
 
 /// The largest generated functions have a few megabytes.
 const MAX_FUNCTION_BYTES: u64 = 32 << 20;
+/// So many instructions take no time that a probe could show.
+const MAX_TRIVIAL: usize = 8;
 const MAX_PIECES: usize = 16;
 const MAX_TABLE_BYTES: u64 = 16 << 10;
 
@@ -39,13 +44,17 @@ pub struct Body {
     pub loops: bool,
     pub returns: Vec<u64>,
     pub tail_jumps: Vec<TailJump>,
+    /// For the single-stepped exits that have them, cheaper places that stand for them.
+    pub shortcuts: BTreeMap<u64, Vec<Way>>,
 }
 
 /// How far the entry probe may move.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Freedom {
     /// While it leaves these argument registers intact: bit 0 for the first.
     Keeping(u8),
+    /// As far as it likes, and the probes of its exits may move too.
+    Any,
     /// Other functions may jump into this one, anywhere after its branch marker.
     PastMarker,
 }
@@ -102,16 +111,47 @@ impl Body {
             ensure!(handling != Handling::Unsafe, "the kernel cannot probe its exit at {address:#x}");
         }
 
+        tail_jumps.sort_by_key(|jump| jump.address);
         let may_pass = |instruction: &Instruction| {
             !landings.contains(&instruction.end)
                 && match freedom {
                     Freedom::Keeping(arguments) => instruction.clobbers & arguments == 0,
                     Freedom::PastMarker => instruction.is_marker,
+                    Freedom::Any => true,
                 }
         };
         let main_code = code.iter().copied().take_while(|instruction| pieces[0].contains(&instruction.address));
-        let entry = cheapest(main_code, may_pass).context("the kernel cannot probe its first instructions")?;
-        Ok(Self { pieces, entry, loops: landings.contains(&start), returns, tail_jumps })
+        let mut entry = cheapest(main_code, may_pass).context("the kernel cannot probe its first instructions")?;
+        let mut shortcuts = BTreeMap::new();
+        if freedom == Freedom::Any {
+            let is_exit = |it: &Instruction| {
+                it.flow == Flow::Return || tail_jumps.binary_search_by_key(&it.address, |jump| jump.address).is_ok()
+            };
+            entry = sole_exit(&code, &landings)
+                .filter(|exit| entry.instruction.handling == Handling::Stepped && is_exit(&exit.instruction))
+                .unwrap_or(entry);
+            let epilogues = Epilogues::new(&code, &table_targets);
+            let mut taken: BTreeSet<u64> = tail_jumps.iter().map(|jump| jump.address).collect();
+            for (index, exit) in
+                code.iter().enumerate().filter(|(_, it)| it.handling == Handling::Stepped && is_exit(it))
+            {
+                // A probe has one meaning. An entry that also leaves is hard to remove, and a `ret` can do without.
+                let is_free = |way: &Way| {
+                    let address = way.place.instruction.address;
+                    !taken.contains(&address)
+                        && (address > entry.instruction.address
+                            || address == entry.instruction.address && exit.flow != Flow::Return)
+                };
+                let is_distinct = |ways: &[Way]| ways.iter().map(|way| way.place.instruction.address).all_unique();
+                if let Some(ways) =
+                    epilogues.ways_to(index).filter(|ways| ways.iter().all(is_free) && is_distinct(ways))
+                {
+                    taken.extend(ways.iter().map(|way| way.place.instruction.address));
+                    shortcuts.insert(exit.address, ways);
+                }
+            }
+        }
+        Ok(Self { pieces, entry, loops: landings.contains(&start), returns, tail_jumps, shortcuts })
     }
 
     pub fn start(&self) -> u64 {
@@ -119,10 +159,18 @@ impl Body {
     }
 }
 
+/// The end of a function that is a few instructions in a row. One probe there does for its entry and its exit.
+fn sole_exit(code: &[Instruction], landings: &BTreeSet<u64>) -> Option<Place> {
+    let (last, rest) =
+        code.split_at_checked(code.iter().position(|it| it.flow != Flow::Next)?).map(|(rest, last)| (last[0], rest))?;
+    let is_plain = |it: &Instruction| it.stack_change == Some(0) && !landings.contains(&it.end);
+    (rest.len() <= MAX_TRIVIAL && rest.iter().all(is_plain)).then_some(Place { instruction: last, offset: 0 })
+}
+
 /// The code at `target`, if the jump at `from` stays within its source function.
 fn cold_piece(binary: &Binary, main: &Range<u64>, from: u64, target: u64) -> Option<(Range<u64>, Vec<Instruction>)> {
     let name = binary.symbols_around(target).next().map(|symbol| binary.name(symbol));
-    if name.is_some_and(|name| part_of(name) != Part::Cold) {
+    if name.is_some_and(|name| part_of(name) != Part::Cold) || slot_of_stub(binary, Target::Direct(target)).is_some() {
         return None;
     }
     let piece = binary.function_around(target)?;

@@ -58,7 +58,7 @@ impl CallIndex {
     }
 }
 
-fn slot_of_stub(binary: &Binary, target: Target) -> Option<Target> {
+pub fn slot_of_stub(binary: &Binary, target: Target) -> Option<Target> {
     let Target::Direct(address) = target else { return None };
     if binary.symbols_around(address).next().is_some() {
         return None;

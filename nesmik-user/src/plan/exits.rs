@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use nesmik_common::record::{SAMPLE_PERIOD, Topic};
+use nesmik_common::record::Topic;
 use nesmik_common::site::{Role, Tier, caller_key};
 use nesmik_common::state::RegionState;
 
@@ -14,10 +14,13 @@ use crate::apis::annotations::{Mark, Marker};
 use crate::model::RegionId;
 
 /// After about this many returns, a function's `ret` is dear enough to look for its callers.
-const HOT_RETURNS: u64 = 256;
-/// Probes after call sites are given up when they fire this often in vain, and this many times per real return.
-const IDLE_HITS: u64 = 8192;
-const IDLE_HITS_PER_RETURN: u64 = 8;
+const HOT_RETURNS: u64 = 128;
+/// A single-stepped hit costs about as much as this many others.
+const STEP: u64 = 16;
+/// Probes after call sites are given up when they have cost this many hits, and more than the function's own would.
+const MIN_WASTE: u64 = 16384;
+/// A function's other call sites are probed in advance once so many have held a thread. Most have only a few.
+const FEW_HOLDS: u32 = 8;
 /// Each new call site holds a thread for some milliseconds, so a region may bring only this many.
 const MAX_HOLDS: u32 = 64;
 
@@ -46,7 +49,8 @@ pub(super) struct RegionPlan {
     callers: BTreeSet<(FileId, u64)>,
     holds: u32,
     returns: u64,
-    idle_hits: u64,
+    /// What the probes after its call sites have cost, in hits.
+    spent: u64,
 }
 
 impl RegionPlan {
@@ -59,7 +63,7 @@ impl RegionPlan {
             _ => Exits::Callers,
         };
         let (bodies, exports, callers) = Default::default();
-        Self { exits, meaning, tier, rings, bodies, exports, callers, holds: 0, returns: 0, idle_hits: 0 }
+        Self { exits, meaning, tier, rings, bodies, exports, callers, holds: 0, returns: 0, spent: 0 }
     }
 
     pub fn flags(&self) -> u32 {
@@ -88,15 +92,18 @@ impl Planner {
             region.holds += u32::from(!self.plans[file.0 as usize].call_sites.contains_key(&(id, address)));
             if region.holds > MAX_HOLDS || !self.cover(id, file, address) {
                 self.set_exits(id, Exits::OwnForGood);
+            } else if self.regions[id.index()].holds == FEW_HOLDS {
+                (0..self.plans.len() as u32).for_each(|file| self.cover_direct_calls(id, FileId(file)));
             }
         }
     }
 
     /// One hit of many on a site that ends calls.
-    pub fn saw_sample(&mut self, id: RegionId, topic: Topic) {
+    pub fn saw_sample(&mut self, id: RegionId, topic: Topic, is_stepped: bool) {
         let Some(region) = self.regions.get_mut(id.index()) else { return };
-        *(if topic == Topic::Idle { &mut region.idle_hits } else { &mut region.returns }) += SAMPLE_PERIOD;
-        let wasteful = region.idle_hits >= IDLE_HITS.max(region.returns * IDLE_HITS_PER_RETURN);
+        region.returns += u64::from(topic != Topic::Idle) * topic.period();
+        region.spent += u64::from(topic != Topic::Returned) * topic.period() * if is_stepped { STEP } else { 1 };
+        let wasteful = region.spent >= MIN_WASTE.max(region.returns * STEP * 5 / 4);
         match region.exits {
             Exits::Own if region.returns >= HOT_RETURNS => self.set_exits(id, Exits::Callers),
             Exits::Callers if wasteful => self.set_exits(id, Exits::OwnForGood),
@@ -140,7 +147,12 @@ impl Planner {
         let (region, plan, loaded) = (&self.regions[id.index()], &self.plans[file.0 as usize], &self.files[file]);
         // An MPI library's calls to itself do not count.
         let is_nested = region.meaning == Meaning::Mpi && plan.abi.is_some() && loaded.class == Class::Mpi;
-        if region.exits != Exits::Callers || is_nested || matches!(loaded.class, Class::Launcher | Class::System) {
+        let has_few = region.meaning == Meaning::Function && region.holds < FEW_HOLDS;
+        if region.exits != Exits::Callers
+            || has_few
+            || is_nested
+            || matches!(loaded.class, Class::Launcher | Class::System)
+        {
             return;
         }
         let own = region.bodies.iter().filter(|(home, _)| *home == file);

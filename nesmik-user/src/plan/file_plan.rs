@@ -7,6 +7,7 @@ use nesmik_common::site::{Action, Role, Site, Tier};
 
 use super::body::{Body, Freedom};
 use super::calls::CallIndex;
+use super::epilogues::Way;
 use super::exits::{Exits, RegionPlan};
 use super::hooks;
 use super::placement::Place;
@@ -166,7 +167,16 @@ impl FilePlan {
         for jump in body.tail_jumps.iter().filter(|jump| !is_later_stage(jump.target)) {
             sites.push((jump.address, jump.site(*id)));
         }
-        sites
+        let shorten = |(address, site): (u64, Site)| match body.shortcuts.get(&address) {
+            Some(ways) => ways
+                .iter()
+                .map(|Way { place, condition }| {
+                    (place.instruction.address, place.site(Action::TailJump, id.0).with_condition(*condition))
+                })
+                .collect(),
+            None => vec![(address, site)],
+        };
+        sites.into_iter().flat_map(shorten).collect()
     }
 }
 

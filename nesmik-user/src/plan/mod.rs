@@ -8,6 +8,7 @@ mod alarms;
 mod body;
 mod calls;
 mod catalog;
+mod epilogues;
 mod exits;
 mod file_plan;
 mod hooks;

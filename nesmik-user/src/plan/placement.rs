@@ -6,7 +6,7 @@ use crate::arch::{self, Flow, Handling, Instruction};
 use crate::symbols::Binary;
 
 /// How far a probe may move. What it passes is booked on the wrong side of it: a few nanoseconds.
-const MAX_INSTRUCTIONS: usize = 24;
+pub const MAX_INSTRUCTIONS: usize = 48;
 const MAX_INSTRUCTION_BYTES: u64 = 16;
 
 #[derive(Clone, Copy, Debug)]

@@ -160,8 +160,11 @@ impl Selector {
         };
         let found = picks.into_iter().map(|(address, (name, meaning, symbol))| {
             let arguments = usize::from(meaning.capture(&name.plain).arguments).min(REGISTER_ARGUMENTS);
-            let freedom =
-                if file.class == Class::System { Freedom::PastMarker } else { Freedom::Keeping((1 << arguments) - 1) };
+            let freedom = match meaning {
+                _ if file.class == Class::System => Freedom::PastMarker,
+                Meaning::Function if !binary.is_go => Freedom::Any,
+                _ => Freedom::Keeping((1 << arguments) - 1),
+            };
             describe(symbol, name, meaning, address, Body::analyse(binary, address, freedom))
         });
         let unresolved = unresolved.into_iter().map(|(symbol, name)| {

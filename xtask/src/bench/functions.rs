@@ -23,8 +23,7 @@ struct Program {
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
-    let melt =
-        "sed 's/0 10 0 10 0 10/0 2 0 2 0 2/; s/^run.*/run ${rounds}/' /usr/share/lammps/examples/melt/in.melt >in.tiny";
+    let melt = "sed 's/0 10 0 10 0 10/0 2 0 2 0 2/; s/every 20/every 1/; s/^thermo.*/thermo 1/; s/^run.*/run ${rounds}/' /usr/share/lammps/examples/melt/in.melt >in.tiny";
     let sources = format!(
         "{GOOGLETEST}/src/gtest-all.cc {GOOGLETEST}/samples/sample[124].cc {GOOGLETEST}/samples/sample[1-4]_unittest.cc"
     );
@@ -43,7 +42,7 @@ pub fn run(bench: &Bench) -> Result<()> {
             file: "python3",
             prepare: format!("cp /usr/bin/python3 {} .", source("words.py")),
             line: "./python3 words.py",
-            rounds: 5000,
+            rounds: 15_000,
         },
         Program {
             what: "GoogleTest's samples, built with `-fcf-protection`",
@@ -54,7 +53,7 @@ pub fn run(bench: &Bench) -> Result<()> {
                 source("samples.cpp")
             ),
             line: "./samples",
-            rounds: 1000,
+            rounds: 2000,
         },
     ];
     programs.iter().try_for_each(|program| program.compare(bench))
@@ -106,14 +105,15 @@ impl Program {
             .into_iter()
             .fold(f64::MAX, f64::min);
         let mut costs = Vec::new();
-        for (calls, symbol) in calls.into_iter().take(FUNCTIONS) {
-            let theirs = self.output(
-                bench,
-                &format!(
-                    "bpftrace -e '{}' -c '{line}'",
-                    bpftrace_script(&format!("./{}", self.file), &format!("\"{symbol}\""))
-                ),
-            )?;
+        for (calls, symbol) in calls {
+            if costs.len() == FUNCTIONS {
+                break;
+            }
+            let script = bpftrace_script(&format!("./{}", self.file), &format!("\"{symbol}\""));
+            let Ok(theirs) = self.output(bench, &format!("bpftrace -e '{script}' -c '{line}'")) else {
+                eprintln!("skipped: bpftrace cannot trace {symbol}");
+                continue;
+            };
             let [theirs, ours] = [theirs, self.traced(bench, &symbol, self.rounds)?]
                 .map(|output| seconds(output).map(|it| (it - untraced) * 1e6 / calls as f64));
             let pair = [theirs?, ours?];

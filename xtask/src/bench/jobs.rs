@@ -20,6 +20,11 @@ fn loop_time(bench: &Bench, line: &str) -> Result<f64> {
     number_after(&output[output.rfind("Loop time").unwrap_or(0)..], "Loop time of")
 }
 
+/// From its launch to its end.
+fn lifetime(bench: &Bench, tool: &str, job: &str) -> Result<f64> {
+    number_after(&bench.sh(&format!("{tool} /usr/bin/time -o /dev/stdout -f 'lifetime: %e' {job}"))?, "lifetime:")
+}
+
 pub fn lammps(bench: &Bench) -> Result<()> {
     let (melt, trace) = (melt(bench, 3000, 4000)?, bench.trace());
     let attach = |options| {
@@ -55,18 +60,18 @@ pub fn whole_library(bench: &Bench) -> Result<()> {
         "s",
         "1.07 at most",
         3,
-        || Ok([bench.seconds(&format!("{} -f '*@liblammps' -- {melt}", bench.trace()))?, bench.seconds(&melt)?]),
+        || Ok([lifetime(bench, &format!("{} -f '*@liblammps' --", bench.trace()), &melt)?, lifetime(bench, "", &melt)?]),
     )
 }
 
 pub fn hpcc(bench: &Bench) -> Result<()> {
     bench.sh(
-        "sed -E 's/^1000( +Ns)/4200\\1/; s/^2( +Ps)/1\\1/' /usr/share/doc/hpcc/examples/_hpccinf.txt >hpccinf.txt",
+        "sed -E 's/^1000( +Ns)/5000\\1/; s/^2( +Ps)/1\\1/' /usr/share/doc/hpcc/examples/_hpccinf.txt >hpccinf.txt",
     )?;
     bench.sh(&format!("gcc -O2 -shared -fPIC {} -o inside.so", source("inside.c")))?;
     let (job, mut efficiencies) = (format!("{MPIRUN} hpcc"), Vec::new());
     compare("`hpcc`, 2 ranks, start to end: traced / untraced", "s", "1.07 at most", 3, || {
-        let times = [bench.seconds(&format!("{} -- {job}", bench.trace()))?, bench.seconds(&job)?];
+        let times = [lifetime(bench, &format!("{} --", bench.trace()), &job)?, lifetime(bench, "", &job)?];
         efficiencies.push(
             bench.json("out/talp.json")?["Application"]["Global"]["parallelEfficiency"]
                 .as_f64()

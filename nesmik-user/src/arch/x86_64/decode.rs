@@ -1,8 +1,8 @@
 //! x86-64 code, and what `arch/x86/kernel/uprobes.c` makes of it.
 
 use iced_x86::{
-    Code, Decoder, DecoderOptions, EncodingKind, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
-    Register,
+    Code, Decoder, DecoderOptions, EncodingKind, FlowControl, InstructionInfoFactory, InstructionInfoOptions, Mnemonic,
+    OpAccess, OpKind, Register,
 };
 
 use crate::arch::{Flow, Handling, Instruction, Target};
@@ -22,7 +22,7 @@ pub fn decode(bytes: &[u8], address: u64) -> impl Iterator<Item = Option<Instruc
             return None;
         }
         since_lookup = if looks_up(&raw) { 0 } else { since_lookup.saturating_add(1) };
-        let written = factory.info(&raw).used_registers().iter();
+        let written = factory.info_options(&raw, InstructionInfoOptions::NO_MEMORY_USAGE).used_registers().iter();
         let written = written.filter(|used| !matches!(used.access(), OpAccess::Read | OpAccess::CondRead));
         let (mut clobbers, mut moves_stack) = (0, false);
         for register in written.map(|used| used.register().full_register()) {

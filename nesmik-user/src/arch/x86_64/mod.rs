@@ -14,6 +14,11 @@ pub const RETURN_ADDRESS_BYTES: u64 = 8;
 /// `mov rsp, r8`, with which glibc's `longjmp` changes the stack.
 pub const LONG_JUMP_MARK: &[u8] = &[0x4c, 0x89, 0xc4];
 
+/// Of the condition of a jump.
+pub fn opposite(condition: u8) -> u8 {
+    condition ^ 1
+}
+
 /// Whether `/proc/PID/status` shows a feature that probes would upset. Kernels emulate a probed `call` without pushing
 /// onto the shadow stack, and the return then faults.
 pub fn forbids_probes(status: &str) -> Option<&'static str> {
