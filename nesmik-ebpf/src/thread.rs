@@ -31,7 +31,8 @@ pub struct Thread {
 }
 
 impl Thread {
-    #[inline(always)]
+    /// In a frame of its own, because all frames of a call chain share 512 bytes.
+    #[inline(never)]
     pub fn create(key: u32, pid: u32, tid: u32) -> Option<&'static mut Self> {
         let stack = stack::empty(tid);
         let thread = Self {

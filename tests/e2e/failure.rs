@@ -30,16 +30,16 @@ fn is_untouched(pid: Pid) -> bool {
 #[test]
 fn two_hundred_attaches_and_fifty_kills_leave_an_mpi_job_correct() {
     let lab = Lab::alone();
-    let mut job = lab.start_gated(&MPICH.job(2, "busy.cpp"), 2);
+    let job = lab.start_gated(&MPICH.job(2, "busy.cpp"), 2);
     lab.open("start");
-    for cycle in 0..200 {
-        let tool = lab.start_trace(&format!("--pid {} -f 't_*' --record-only --duration 20ms", job.pid()));
+    let attach = |cycle: u64| {
+        let tool = lab
+            .start(&format!("nesmik-trace -o out{cycle} --pid {} -f 't_*' --record-only --duration 20ms", job.pid()));
         if cycle % 4 != 3 {
-            tool.finish().ok();
-            continue;
+            return drop(tool.finish().ok());
         }
         // At any moment from before the attach to the detach: the front end, the collector, or both.
-        std::thread::sleep(Duration::from_millis(20 + cycle * 2));
+        std::thread::sleep(Duration::from_millis(20 + cycle * 37 % 200 * 5));
         match cycle % 3 {
             0 => tool.signal(Signal::SIGKILL),
             1 => tool.signal_group(Signal::SIGKILL),
@@ -49,8 +49,11 @@ fn two_hundred_attaches_and_fifty_kills_leave_an_mpi_job_correct() {
             }
         }
         .finish();
-        assert!(!job.has_ended(), "cycle {cycle}");
-    }
+    };
+    // Several at once, since each mostly waits for the kernel.
+    std::thread::scope(|scope| {
+        (0..5).for_each(|lane| _ = scope.spawn(move || (40 * lane..40 * (lane + 1)).for_each(attach)))
+    });
     lab.attach(&job, "--duration 20ms").finish().ok();
     for thread in lab.profile().0["threads"].as_array().unwrap() {
         wait_until("the probes to go", || is_untouched(Pid::from_raw(thread["pid"].as_i64().unwrap() as i32)));

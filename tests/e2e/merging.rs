@@ -121,7 +121,7 @@ fn recordings_of_different_runs_are_not_mixed() {
         .says("node0000 had ended before node0003 began");
     for job in [1, 2] {
         lab.ok(&format!(
-            "SLURMD_NODENAME=n{job} nesmik-trace --job {job} --local --record-only --duration 1ms -o jobs"
+            "SLURMD_NODENAME=n{job} unshare --pid --fork --mount-proc nesmik-trace --job {job} --local --record-only --duration 1ms -o jobs"
         ));
     }
     lab.run("nesmik-trace convert jobs").exits(1).says("were not started together");

@@ -38,8 +38,9 @@ static void show_probes(const char *when) {
     printf("%s: MPI %d, functions %d\n", when, !!memchr(bytes[0], 0xcc, 32), !!memchr(bytes[1], 0xcc, 32));
 }
 
-TRACED void t_phase(int rank, char **arguments) {
+TRACED void t_phase(int rank, char **arguments, const char *when) {
     for (int round = 0; round < atoi(arguments[1]); round++) t_round(rank, atoi(arguments[2]), atoi(arguments[3]));
+    if (!rank) show_probes(when);
     RETURN;
 }
 
@@ -49,10 +50,8 @@ int main(int count, char **arguments) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     gate("start");
     if (getenv("PCONTROL")) MPI_Pcontrol(0);
-    t_phase(rank, arguments);
-    if (!rank) show_probes("after the first phase");
+    t_phase(rank, arguments, "first phase");
     if (getenv("PCONTROL")) MPI_Pcontrol(1);
-    if (count > 4) t_phase(rank, arguments + 3);
-    if (!rank) show_probes("at the end");
+    if (count > 4) t_phase(rank, arguments + 3, "second phase");
     return MPI_Finalize();
 }

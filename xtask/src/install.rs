@@ -45,7 +45,7 @@ pub fn test_tools(shell: &Shell) -> Result<()> {
     if !tools_dir().join("promtool").exists() {
         unpack(shell, "prometheus", "usr/bin/promtool", &tools_dir().join("promtool"))?;
     }
-    bpf_linker(shell)
+    Ok(())
 }
 
 /// Where the tests look for what no system package holds.

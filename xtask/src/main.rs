@@ -64,20 +64,42 @@ fn demo(shell: &Shell) -> Result<()> {
 
 fn test(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo fmt --all --check").run()?;
+    let own = ["--locked", "--package", "nesmik-trace"];
     // Installing mostly waits for the network, so the compiler works meanwhile.
-    std::thread::scope(|scope| {
-        let own = shell.clone();
-        let installed = scope.spawn(move || install::test_tools(&own));
-        cmd!(shell, "cargo test --locked --package nesmik-trace --no-run").run()?;
-        installed.join().expect("installing does not panic")
+    beside(shell, install::test_tools, || {
+        cmd!(shell, "cargo build {own...} --test e2e --example synthetic").run()?;
+        dist::run(shell, "dev")
     })?;
+    // So do the tests for their programs, and they must not feel what uses that time.
+    let in_idle_time = |shell: &Shell| {
+        let thread = std::fs::read_link("/proc/thread-self")?.file_name().unwrap_or_default().to_owned();
+        cmd!(shell, "chrt --idle --pid 0 {thread}").run()?;
+        check_source(shell)
+    };
+    beside(shell, in_idle_time, || Ok(cmd!(shell, "cargo test {own...} --test e2e").run()?))
+}
+
+/// Runs both to their end, the first in a thread of its own.
+fn beside(
+    shell: &Shell,
+    first: impl FnOnce(&Shell) -> Result<()> + Send,
+    second: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let own = shell.clone();
+    std::thread::scope(|scope| {
+        let first = scope.spawn(move || first(&own));
+        second().and(first.join().expect("a chore does not panic"))
+    })
+}
+
+/// The lints and the unit tests. They have a build folder of their own, whose lock keeps nobody waiting.
+fn check_source(shell: &Shell) -> Result<()> {
     let ruff = install::tools_dir().join("python/bin/ruff");
     cmd!(shell, "{ruff} check --no-cache tests xtask").run()?;
     cmd!(shell, "{ruff} format --no-cache --line-length 120 --check tests xtask").run()?;
     let biome = install::biome();
     cmd!(shell, "{biome} check --error-on-warnings").run()?;
     ebpf::check(shell)?;
-    cmd!(shell, "cargo clippy --locked --all-targets -- -D warnings").run()?;
-    dist::run(shell, "dev")?;
-    Ok(cmd!(shell, "cargo test --locked --package nesmik-trace --no-fail-fast").run()?)
+    cmd!(shell, "cargo clippy --locked --profile quick --all-targets -- -D warnings").run()?;
+    Ok(cmd!(shell, "cargo test --locked --profile quick --package nesmik-trace --lib").run()?)
 }

@@ -6,6 +6,7 @@ mod catcher;
 mod describer;
 mod handles;
 mod pauses;
+mod polls;
 mod protocol;
 mod pump;
 mod rights;
@@ -23,7 +24,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use anyhow::Result;
-pub use protocol::{Call, Job, Measuring, Mode, Order, Pause, Report, Request, Stack, ThreadAtAttach, receive, send};
+pub use protocol::{
+    Call, Job, Measuring, Mode, Order, Pause, Poll, Report, Request, Stack, ThreadAtAttach, receive, send,
+};
 pub use rights::{has_privilege, set_capabilities};
 pub use sampling::announce_counters;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTOU};

@@ -71,6 +71,18 @@ impl Pause {
     }
 }
 
+/// What samples of a thread's stack have found since the last such report.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Poll {
+    pub time: Nanos,
+    pub pid: Pid,
+    pub tid: Tid,
+    /// The CPU time that each sample stands for.
+    pub period: Nanos,
+    /// The MPI call of each.
+    pub calls: Vec<Option<RegionId>>,
+}
+
 /// What the front end says while measuring.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
@@ -78,6 +90,8 @@ pub enum Order {
     /// Take out the probes of these regions for good.
     Remove(Vec<RegionId>),
     Pause(Pause),
+    /// Until then, sample which MPI calls these threads are in.
+    Poll(Vec<(Pid, Tid)>),
     Resume,
 }
 
@@ -127,6 +141,7 @@ pub enum Report {
     /// Their probes are about to go.
     Removed(Vec<RegionId>),
     Paused(Pause),
+    Polled(Poll),
     /// The probes are back, and the stacks are about to be read.
     Resuming,
     /// When, what is open, and how long it took to bring the probes back.

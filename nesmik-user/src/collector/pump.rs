@@ -21,6 +21,9 @@ const HASTE: Nanos = 250_000_000;
 /// How long a record may take from its time stamp to its ring. A later one counts from when it arrives.
 const LAG: Nanos = 2_000_000;
 
+/// So that a backlog costs the front end no memory.
+const MAX_REPORT_RECORDS: usize = 1 << 13;
+
 #[derive(Clone)]
 pub struct Outbox(Sender<(Nanos, Report)>);
 
@@ -66,7 +69,7 @@ impl Pump {
     pub fn run(mut self, output: &mut impl Write) -> Result<()> {
         loop {
             let horizon = now() - LAG;
-            self.rings.drain(&mut self.records);
+            let horizon = horizon.min(self.rings.drain(&mut self.records));
             let is_last = loop {
                 match self.inbox.try_recv() {
                     Ok(report) => self.reports.push_back(report),
@@ -96,9 +99,9 @@ impl Pump {
         loop {
             let next = self.reports.pop_front_if(|(time, _)| *time <= horizon);
             let until = next.as_ref().map_or(horizon, |(time, _)| *time);
-            let due = self.records.take(self.records.index.partition_point(|&(time, ..)| time <= until));
-            if !due.is_empty() && !self.is_detached {
-                send(output, &Report::Records(due))?;
+            let due = self.records.index.partition_point(|&(time, ..)| time <= until);
+            for part in self.records.take(due, MAX_REPORT_RECORDS).filter(|_| !self.is_detached) {
+                send(output, &Report::Records(part))?;
             }
             let Some((_, report)) = next else { return Ok(output.flush()?) };
             self.is_detached |= matches!(report, Report::Detached(_));

@@ -13,6 +13,7 @@ use nesmik_common::state::Switch;
 use super::calibration::calibrate;
 use super::catcher::{Catchers, Caught};
 use super::handles::Handles;
+use super::polls::Polls;
 use super::protocol::{Measuring, Mode, Order, Pause, Report, Request, ThreadAtAttach};
 use super::pump::{Outbox, Pump};
 use super::rights::Rights;
@@ -64,6 +65,7 @@ pub fn run(
             kernel,
             catchers,
             handles,
+            polls: Polls::default(),
             outbox,
             inbox,
             targets,
@@ -83,6 +85,7 @@ struct Session<'a> {
     kernel: Kernel,
     catchers: Catchers,
     handles: Handles,
+    polls: Polls,
     outbox: Outbox,
     pump: Thread,
     inbox: &'a Inbox,
@@ -155,7 +158,7 @@ impl Session<'_> {
     }
 
     fn follow(&mut self, deadline: Option<Instant>) -> Result<()> {
-        let (started, mut patrolled) = (Instant::now(), Instant::now());
+        let [started, mut patrolled, mut polled] = [Instant::now(); 3];
         while !self.is_over() {
             let tick = TICKS[usize::from(started.elapsed() > NEW)];
             let left = deadline.map_or(tick, |deadline| deadline.saturating_duration_since(Instant::now()));
@@ -164,6 +167,10 @@ impl Session<'_> {
             }
             self.answer(left.min(tick), true)?;
             self.kernel.flush_log();
+            if polled.elapsed() >= TICKS[1] * 3 / 4 {
+                self.polls.report(&mut self.tracker);
+                polled = Instant::now();
+            }
             if patrolled.elapsed() > PATROL_PERIOD {
                 self.tracker.patrol();
                 self.find_newcomers()?;
@@ -212,10 +219,14 @@ impl Session<'_> {
                 // It was meant for an earlier session.
                 Stimulus::Order(_) if !is_measuring => {}
                 Stimulus::Order(Order::Remove(regions)) => {
-regions.into_iter().for_each(|id| self.tracker.planner.remove(id));
-self.pump.unpark();
-}
+                    regions.into_iter().for_each(|id| self.tracker.planner.remove(id));
+                    self.pump.unpark();
+                }
                 Stimulus::Order(Order::Pause(pause)) => self.tracker.pause(pause).map(|()| self.pump.unpark())?,
+                Stimulus::Order(Order::Poll(threads)) if self.tracker.paused.is_some() => {
+                    self.polls = Polls::start(threads, &self.tracker)
+                }
+                Stimulus::Order(Order::Poll(_)) => {}
                 Stimulus::Order(Order::Resume) => resumes = true,
             }
         }
@@ -232,6 +243,9 @@ self.pump.unpark();
             }
         }
         let lacked = self.tracker.sync()?;
+        if resumes {
+            std::mem::take(&mut self.polls).report(&mut self.tracker);
+        }
         let resumed = (resumes && self.tracker.paused.is_some())
             .then(|| self.tracker.resume(&mut self.kernel.tasks()?))
             .transpose()?;

@@ -361,7 +361,7 @@ impl Tracker {
         self.shared.contains(&file)
     }
 
-    fn report(&mut self) {
+    pub(super) fn report(&mut self) {
         for id in take(&mut self.planner.catalog.added) {
             let region = self.planner.catalog.get(id).cloned().unwrap_or_default();
             self.outbox.send(Report::Region(id, region, self.planner.meaning(id)));

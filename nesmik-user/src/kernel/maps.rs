@@ -12,6 +12,7 @@ use nesmik_common::site::{Role, Site};
 use nesmik_common::state::{
     Alarm, Chunk, DELAY_BYTES, Frame, MAX_RINGS, Mapping, Mappings, Pair, RegionState, Stack, Switch, Wait, site_key,
 };
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::model::{Nanos, Pid, RegionId, Tid};
 use crate::plan::{FileId, Placed};
@@ -185,13 +186,14 @@ impl Maps {
 
 /// The rings that carry the records.
 pub struct Rings {
-    rings: Vec<RingBuf<MapData>>,
+    /// Each with the time of its last record.
+    rings: Vec<(RingBuf<MapData>, Nanos)>,
     lost: PerCpuArray<MapData, u64>,
 }
 
 impl Rings {
     pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self> {
-        let rings = (0..MAX_RINGS).map(|index| take(ebpf, &format!("RING{index}"))).collect::<Result<_>>()?;
+        let rings = (0..MAX_RINGS).map(|index| Ok((take(ebpf, &format!("RING{index}"))?, 0))).collect::<Result<_>>()?;
         Ok(Self { rings, lost: take(ebpf, "LOST_EVENTS")? })
     }
 
@@ -199,16 +201,24 @@ impl Rings {
         total(&self.lost)
     }
 
-    /// Each thread's records come in order.
-    pub fn drain(&mut self, batch: &mut Batch) {
+    /// Each thread's records come in order. Returns the time up to which none is still hidden: a thread that is
+    /// preempted in the middle of a record holds up all behind it.
+    pub fn drain(&mut self, batch: &mut Batch) -> Nanos {
         /// More than a ring holds: a quick writer must not keep us from the other rings.
         const MAX_RECORDS: usize = 1 << 19;
-        for ring in &mut self.rings {
+        let mut seen_until = Nanos::MAX;
+        for (ring, last) in &mut self.rings {
             for _ in 0..MAX_RECORDS {
                 let Some(item) = ring.next() else { break };
-                batch.push(&item);
+                *last = batch.push(&item);
+            }
+            if poll(&mut [PollFd::new(ring, PollFlags::IN)], Some(&Timespec::default())) != Ok(0) {
+                // It may have had its first record just now.
+                *last = ring.next().map_or(*last, |item| batch.push(&item));
+                seen_until = seen_until.min(*last);
             }
         }
+        seen_until
     }
 }
 
@@ -221,19 +231,25 @@ pub struct Batch {
 }
 
 impl Batch {
-    fn push(&mut self, record: &[u8]) {
+    /// Returns its time.
+    fn push(&mut self, record: &[u8]) -> Nanos {
         let time = record.first_chunk().map_or(0, |&bytes| Nanos::from_ne_bytes(bytes));
         self.index.push((time, self.bytes.len() as u32, record.len() as u32));
         self.bytes.extend_from_slice(record);
+        time
     }
 
-    /// Takes out the first records of the index.
-    pub fn take(&mut self, count: usize) -> Vec<u8> {
-        let mut taken = Vec::with_capacity(count * size_of::<Record>());
-        self.index
-            .drain(..count)
-            .for_each(|(_, start, length)| taken.extend_from_slice(&self.bytes[start as usize..][..length as usize]));
-        taken
+    /// Takes out the first records of the index, so many at a time.
+    pub fn take(&mut self, count: usize, at_once: usize) -> impl Iterator<Item = Vec<u8>> {
+        let (mut entries, bytes) = (self.index.drain(..count), &self.bytes);
+        std::iter::from_fn(move || {
+            let mut taken = Vec::with_capacity(entries.len().min(at_once) * size_of::<Record>());
+            entries
+                .by_ref()
+                .take(at_once)
+                .for_each(|(_, start, length)| taken.extend_from_slice(&bytes[start as usize..][..length as usize]));
+            Some(taken).filter(|taken| !taken.is_empty())
+        })
     }
 
     /// Frees the room of what was taken.

@@ -7,7 +7,7 @@ use super::processes::Processes;
 use super::regions::ProbeId;
 use super::thread::{Anchor, Call, Thread};
 use crate::apis::Meaning;
-use crate::collector::{Pause, ThreadAtAttach};
+use crate::collector::{Order, Pause, Poll, ThreadAtAttach};
 use crate::model::{Doubt, RegionId, RegionKind};
 
 impl Processes {
@@ -91,6 +91,19 @@ impl Processes {
         }
         if pause == Pause::Budget {
             regions.doubt_runtimes(doubt);
+            let threads = self.live.values().flat_map(|live| live.threads.values()).filter(|thread| thread.is_polled());
+            let polled = threads.map(|thread| (thread.summary.process.0, thread.summary.tid)).collect();
+            if let Some(governor) = &mut self.governor {
+                governor.orders.push(Order::Poll(polled));
+            }
+        }
+    }
+
+    pub fn poll(&mut self, poll: &Poll) {
+        let calls =
+            poll.calls.iter().map(|call| self.context.regions.probe(ProbeId(call.as_ref()?.0)).region).collect_vec();
+        if let Some(thread) = self.live.get_mut(&poll.pid).and_then(|live| live.threads.get_mut(&poll.tid)) {
+            thread.poll(self.context.log.time, poll.period, &calls);
         }
     }
 

@@ -57,7 +57,10 @@ impl Governor {
             looked,
             changed,
             asked,
-            switching, used, idle }
+            switching,
+            used,
+            idle,
+        }
     }
 
     /// The collector has taken probes out, or brought them back, at this cost to the job.
@@ -74,7 +77,11 @@ impl Governor {
         let worst = self.dearest_thread(processes, costs.iter().map(|it| it.1).sum());
         if processes.paused == Some(Pause::Budget) {
             self.gaps += elapsed;
-            processes.for_threads(|thread| thread.estimate_until(now));
+            processes.for_threads(|thread| {
+                if !thread.is_polled() {
+                    thread.estimate_until(now)
+                }
+            });
         }
         let class = |index: usize| processes.class(ProbeId(index as u32));
         self.budget.charge(elapsed, worst, &costs, class);

@@ -222,7 +222,7 @@ impl Live {
                 Meaning::Mpi if !is_hidden => {
                     let captured = &mut thread.captured[0];
                     self.mpi.end(
-                        tid,
+                        (tid, call.id),
                         context.regions.signature(id),
                         captured,
                         ending,

@@ -52,6 +52,10 @@ impl Processes {
                 let estimates = self.note_change(0);
                 self.pause(pause, if estimates { Doubt::Estimated } else { Doubt::Sampled });
             }
+            Report::Polled(ref poll) => {
+                self.reach(poll.time);
+                self.poll(poll);
+            }
             Report::Resuming => self.begin_resuming(),
             Report::Resumed(time, ref threads, cost) => {
                 self.reach(time);

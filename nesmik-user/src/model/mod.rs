@@ -47,7 +47,7 @@ pub fn wall_now() -> Nanos {
 
 /// Of this process.
 pub fn cpu_time() -> Nanos {
-read_clock(ClockId::ProcessCPUTime)
+    read_clock(ClockId::ProcessCPUTime)
 }
 
 fn read_clock(clock: ClockId) -> Nanos {

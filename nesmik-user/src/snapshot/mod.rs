@@ -11,17 +11,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nesmik_common::record::TaskState;
-use sample::Sampler;
-pub use unwind::StackFrame;
-use unwind::Unwinder;
+pub use sample::Sampler;
+pub use unwind::{StackFrame, Unwinder};
 
 use crate::kernel::Tasks;
-use crate::model::{Pid, Tid};
+use crate::model::{Nanos, Pid, Tid};
 use crate::plan::{Files, Layout};
 
 /// A thread can be where no unwinding starts from, as in a probe's single step. Later it is somewhere else.
 const ATTEMPTS: u32 = 40;
 const PATIENCE: Duration = Duration::from_secs(2);
+const SAMPLE_PERIOD: Nanos = 100_000;
 const PAUSE: Duration = Duration::from_micros(500);
 
 pub struct ThreadStack {
@@ -87,7 +87,7 @@ impl Pending {
             self.read_at = read_at;
             return self.stack.is_whole;
         }
-        while let Some(sample) = self.sampler.as_mut().and_then(Sampler::next) {
+        while let Some(sample) = self.sampler.as_mut().and_then(Sampler::take) {
             (self.stack.frames, self.stack.is_whole) = unwinder.unwind(sample.registers, &sample.stack);
             if self.stack.is_whole {
                 return true;
@@ -98,7 +98,8 @@ impl Pending {
             self.read_at = Some(state.switches);
         }
         if self.sampler.is_none() && (!is_resting || read_at.is_some()) {
-            self.sampler = Sampler::open(self.stack.tid).inspect_err(|error| log::debug!("sampling: {error}")).ok();
+            self.sampler =
+                Sampler::open(self.stack.tid, SAMPLE_PERIOD).inspect_err(|error| log::debug!("sampling: {error}")).ok();
         }
         self.attempts += u32::from(!self.stack.frames.is_empty() && !self.stack.is_whole);
         false

@@ -13,11 +13,10 @@ use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 use crate::arch::{Registers, SAMPLED_REGISTERS};
 use crate::counters::Place;
-use crate::model::Tid;
+use crate::model::{Nanos, Tid};
 
-const PERIOD_NS: u64 = 100_000;
-/// Frames beyond this are old, and are read from the live stack.
-const STACK_BYTES: u32 = 30 << 10;
+/// Frames beyond this are old, and are read from the live stack. The ring holds 15 samples.
+const STACK_BYTES: u32 = 16 << 10;
 const RING_BYTES: usize = 256 << 10;
 
 pub struct Sample {
@@ -38,7 +37,8 @@ fn mapped_bytes() -> usize {
 }
 
 impl Sampler {
-    pub fn open(tid: Tid) -> io::Result<Self> {
+    /// The period is in the thread's CPU time.
+    pub fn open(tid: Tid, period: Nanos) -> io::Result<Self> {
         let mut attributes = perf_event_attr {
             type_: PERF_TYPE_SOFTWARE,
             config: PERF_COUNT_SW_CPU_CLOCK.into(),
@@ -47,7 +47,7 @@ impl Sampler {
             sample_stack_user: STACK_BYTES,
             ..Default::default()
         };
-        attributes.__bindgen_anon_1.sample_period = PERIOD_NS;
+        attributes.__bindgen_anon_1.sample_period = period;
         let event = Place::Thread(tid).open(attributes)?;
         // SAFETY: a new mapping, at an address of the kernel's choice.
         let page = unsafe {
@@ -70,7 +70,7 @@ impl Sampler {
         unsafe { self.page.byte_add(offset).cast::<u64>().read_volatile() }
     }
 
-    pub fn next(&mut self) -> Option<Sample> {
+    pub fn take(&mut self) -> Option<Sample> {
         while self.tail < self.ends()[0].load(Ordering::Acquire) {
             let header = self.word(self.tail);
             let end = self.tail + (header >> 48).max(8);

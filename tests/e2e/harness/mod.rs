@@ -41,7 +41,7 @@ static MACHINE: RwLock<()> = RwLock::new(());
 /// A test's own folder, in which its commands run.
 pub struct Lab {
     folder: tempfile::TempDir,
-    _turn: Box<dyn std::any::Any>,
+    _turn: Box<dyn std::any::Any + Sync>,
 }
 
 impl Lab {
@@ -54,7 +54,7 @@ impl Lab {
         Self::with_turn(Box::new(MACHINE.write().unwrap_or_else(PoisonError::into_inner)))
     }
 
-    fn with_turn(turn: Box<dyn std::any::Any>) -> Self {
+    fn with_turn(turn: Box<dyn std::any::Any + Sync>) -> Self {
         Self { folder: tempfile::tempdir().unwrap(), _turn: turn }
     }
 

@@ -60,7 +60,12 @@ pub fn whole_library(bench: &Bench) -> Result<()> {
         "s",
         "1.07 at most",
         3,
-        || Ok([lifetime(bench, &format!("{} -f '*@liblammps' --", bench.trace()), &melt)?, lifetime(bench, "", &melt)?]),
+        || {
+            Ok([
+                lifetime(bench, &format!("{} -f '*@liblammps' --", bench.trace()), &melt)?,
+                lifetime(bench, "", &melt)?,
+            ])
+        },
     )
 }
 

@@ -30,6 +30,8 @@ struct Request {
     active: [Option<(Id, Origin)>; 2],
     is_persistent: bool,
     is_cancelling: bool,
+    /// An id from when it got its handle.
+    made: Id,
 }
 
 #[derive(Default)]
@@ -235,7 +237,7 @@ impl Caller {
     #[expect(clippy::too_many_arguments, reason = "they are borrowed from different owners")]
     pub fn end(
         &mut self,
-        tid: Tid,
+        (tid, call): (Tid, Id),
         signature: Option<Signature>,
         captured: &Captured,
         ending: Ending,
@@ -266,7 +268,7 @@ impl Caller {
             _ => {}
         }
         let mut request = match signature.action {
-            Action::Complete => return self.complete(count as usize, &mut scene),
+            Action::Complete => return self.complete(call, count as usize, &mut scene),
             Action::Claim => {
                 scene.handle(at.requests, 0).and_then(|message| self.take(message, true)).unwrap_or_default()
             }
@@ -283,12 +285,14 @@ impl Caller {
             _ => open.unwrap_or_default(),
         };
         match scene.handle(at.made, 0) {
-            Some(handle) => self.requests.entry(handle).or_default().push_back(request),
+            Some(handle) => {
+                self.requests.entry(handle).or_default().push_back(Request { made: scene.log.new_id(), ..request })
+            }
             None => scene.complete(&mut request, (at.made == 0).then_some(0)),
         }
     }
 
-    fn complete(&mut self, count: usize, scene: &mut Scene) {
+    fn complete(&mut self, call: Id, count: usize, scene: &mut Scene) {
         let (at, handles) = (scene.signature.at, scene.handles());
         let indices: Vec<usize> = match at.indices {
             0 => (0..handles.len()).collect(),
@@ -300,7 +304,10 @@ impl Caller {
             let Some(&handle) = handles.get(index).filter(|&&handle| handle != self.library.null_request) else {
                 continue;
             };
-            match self.take(handle, false) {
+            // Another thread may have got the handle since this call freed it.
+            let is_own =
+                self.requests.get(&handle).and_then(VecDeque::front).is_some_and(|request| request.made < call);
+            match is_own.then(|| self.take(handle, false)).flatten() {
                 Some(mut request) => scene.complete(&mut request, Some(status)),
                 None => self.missed(1, scene),
             }

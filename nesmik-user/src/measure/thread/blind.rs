@@ -1,6 +1,6 @@
 //! A thread while the runtimes' probes are out. Its regions are timed as before, and nothing above that is measured.
 
-use super::window::Window;
+use super::window::{Pace, Window};
 use super::{Call, Context, Log, TeamPart, Thread};
 use crate::control::Level;
 use crate::model::{Nanos, RegionId};
@@ -51,11 +51,35 @@ impl Thread {
             self.window.take().filter(|_| estimates).map(|window| window.close(self.clocks, &self.tree, is_runtime));
     }
 
-    /// The estimate goes to the whole run, and to the calls that have lasted since before the window.
+    pub fn is_polled(&self) -> bool {
+        self.uses_runtimes && self.pace.as_ref().is_some_and(Pace::can_be_polled)
+    }
+
+    /// Takes the MPI call of each sample since the last time. They see nothing of a thread that mostly sleeps.
+    pub fn poll(&mut self, now: Nanos, period: Nanos, calls: &[Option<RegionId>]) {
+        self.advance(now);
+        let Some(pace) = &self.pace else { return };
+        let (backlog, count) = (pace.backlog(&self.clocks), calls.len() as Nanos);
+        if backlog < period {
+            return;
+        }
+        let caller = self.setting().node;
+        let share = |&region: &RegionId| {
+            (pace.node_of(region, &self.tree).unwrap_or_else(|| self.tree.child(caller, region)), backlog / count)
+        };
+        let polled = (2 * count * period > backlog).then(|| calls.iter().flatten().map(share).collect::<Vec<_>>());
+        self.estimate(polled.as_deref());
+    }
+
     pub fn estimate_until(&mut self, now: Nanos) {
         self.advance(now);
+        self.estimate(None);
+    }
+
+    /// The estimate goes to the whole run, and to the calls that have lasted since before the window.
+    fn estimate(&mut self, polled: Option<&[(u32, Nanos)]>) {
         let Some(pace) = self.pace.as_mut().filter(|_| self.summary.finalized.is_none()) else { return };
-        let lacking = pace.extend(&self.clocks, &mut self.tree);
+        let lacking = pace.extend(&self.clocks, &mut self.tree, polled);
         self.estimated += lacking;
         for frame in self.frames[..self.lasting].iter().filter(|frame| frame.is_measured && !frame.is_recursive) {
             frame.setting.node.into_iter().for_each(|node| self.tree.change(node).inclusive += lacking);

@@ -74,24 +74,58 @@ impl Window {
 }
 
 impl Pace {
-    /// Books the gap so far on the runtimes' call paths, and returns what the thread's clocks lack.
-    pub fn extend(&mut self, clocks: &Clocks, tree: &mut Tree) -> Clocks {
+    /// Samples tell MPI's share of a thread, but not a team's figures.
+    pub fn can_be_polled(&self) -> bool {
+        self.clocks[Clock::InTeam] == 0
+    }
+
+    /// The thread's own time that is not booked yet.
+    pub fn backlog(&self, clocks: &Clocks) -> Nanos {
+        own_time(clocks)
+            .saturating_sub(self.since)
+            .saturating_sub((self.booked * self.clocks[Clock::Wall] as f64) as Nanos)
+    }
+
+    /// The call path on which the window has had most of a region.
+    pub fn node_of(&self, region: RegionId, tree: &Tree) -> Option<u32> {
+        let own = self.nodes.iter().filter(|(index, _)| tree.nodes()[*index as usize].region == region);
+        own.max_by_key(|(_, figures)| figures.inclusive[Clock::Wall]).map(|&(index, _)| index)
+    }
+
+    /// Books the backlog on the runtimes' call paths, and returns what the thread's clocks lack. `polled` has the time
+    /// in MPI by call path, where samples have told it.
+    pub fn extend(&mut self, clocks: &Clocks, tree: &mut Tree, polled: Option<&[(u32, Nanos)]>) -> Clocks {
         let windows = own_time(clocks).saturating_sub(self.since) as f64 / self.clocks[Clock::Wall].max(1) as f64;
         let booked = std::mem::replace(&mut self.booked, windows);
         let more = |amount: u64| ((amount as f64 * windows) as u64).saturating_sub((amount as f64 * booked) as u64);
         for &(index, Figures { calls, inclusive, exclusive }) in &self.nodes {
-            let node = tree.change(index);
-            (node.calls, node.exclusive) = (node.calls + more(calls), node.exclusive + more(exclusive));
-            node.inclusive += inclusive.map(more);
-            if let Some(caller) =
-                node.parent.filter(|&parent| self.nodes.binary_search_by_key(&parent, |it| it.0).is_err())
-            {
-                let caller = tree.change(caller);
-                caller.exclusive = caller.exclusive.saturating_sub(more(inclusive[Clock::Wall]));
+            tree.change(index).calls += more(calls);
+            if polled.is_none() {
+                self.book(tree, index, inclusive.map(more), more(exclusive));
             }
         }
         let mut lacking = self.clocks.map(more);
         lacking[Clock::Wall] = 0;
+        if let Some(polled) = polled {
+            lacking[Clock::Mpi] = polled.iter().map(|&(_, time)| time).sum();
+            for &(index, time) in polled {
+                let mut inclusive = Clocks::default();
+                [Clock::Wall, Clock::Measured, Clock::Mpi].into_iter().for_each(|clock| inclusive[clock] = time);
+                self.book(tree, index, inclusive, time);
+            }
+        }
         lacking
+    }
+
+    /// Until now, the time was its caller's own.
+    fn book(&self, tree: &mut Tree, index: u32, inclusive: Clocks, exclusive: Nanos) {
+        let node = tree.change(index);
+        node.inclusive += inclusive;
+        node.exclusive += exclusive;
+        if let Some(caller) = node.parent.filter(|&parent| self.nodes.binary_search_by_key(&parent, |it| it.0).is_err())
+        {
+            let caller = tree.change(caller);
+            caller.exclusive = caller.exclusive.saturating_sub(inclusive[Clock::Wall]);
+        }
     }
 }
