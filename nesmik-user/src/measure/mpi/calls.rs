@@ -1,7 +1,5 @@
 //! Reads the MPI calls of one process, and keeps track of its requests.
 
-use std::collections::VecDeque;
-
 use rustc_hash::FxHashMap;
 
 use super::Network;
@@ -38,8 +36,8 @@ struct Request {
 pub struct Caller {
     pub library: Library,
     pub rank: Option<Rank>,
-    /// By handle. Sends that finish at once can share one.
-    requests: FxHashMap<u64, VecDeque<Request>>,
+    /// By handle, oldest first. Sends that finish at once can share one.
+    requests: FxHashMap<u64, Vec<Request>>,
     /// Per thread, what its open call has begun.
     open: FxHashMap<Tid, Request>,
 }
@@ -194,7 +192,7 @@ impl Caller {
             }
             Action::Start => {
                 for handle in scene.handles() {
-                    match self.requests.get_mut(&handle).and_then(VecDeque::back_mut) {
+                    match self.requests.get_mut(&handle).and_then(|it| it.last_mut()) {
                         Some(request) => scene.start(request),
                         None => scene.log.count(origin, Tally::UnknownCall, 1),
                     }
@@ -203,11 +201,12 @@ impl Caller {
             Action::Cancel => {
                 let request = scene
                     .handle(signature.at.requests, 0)
-                    .and_then(|handle| self.requests.get_mut(&handle)?.front_mut());
+                    .and_then(|handle| self.requests.get_mut(&handle)?.last_mut());
                 request.into_iter().for_each(|request| request.is_cancelling = true);
             }
             Action::FreeRequest => {
-                let request = scene.handle(signature.at.requests, 0).and_then(|handle| self.take(handle, true));
+                let request =
+                    scene.handle(signature.at.requests, 0).and_then(|handle| self.take(handle, Id::MAX, true));
                 request.into_iter().for_each(|mut request| scene.complete(&mut request, None));
             }
             Action::Move(volume) => {
@@ -220,16 +219,18 @@ impl Caller {
         }
     }
 
+    /// What the handle stood for when `call` began: another thread may have got it since the call freed it.
     /// A persistent request stays, inactive, unless it is freed.
-    fn take(&mut self, handle: u64, is_freed: bool) -> Option<Request> {
-        let queue = self.requests.get_mut(&handle)?;
-        let request = *queue.front()?;
+    fn take(&mut self, handle: u64, call: Id, is_freed: bool) -> Option<Request> {
+        let requests = self.requests.get_mut(&handle)?;
+        let index = requests.iter().rposition(|request| request.made < call)?;
+        let request = requests[index];
         if request.is_persistent && !is_freed {
-            queue[0].active = [None; 2];
-        } else if queue.len() == 1 {
+            requests[index].active = [None; 2];
+        } else if requests.len() == 1 {
             self.requests.remove(&handle);
         } else {
-            queue.pop_front();
+            requests.remove(index);
         }
         Some(request)
     }
@@ -270,7 +271,7 @@ impl Caller {
         let mut request = match signature.action {
             Action::Complete => return self.complete(call, count as usize, &mut scene),
             Action::Claim => {
-                scene.handle(at.requests, 0).and_then(|message| self.take(message, true)).unwrap_or_default()
+                scene.handle(at.requests, 0).and_then(|message| self.take(message, call, true)).unwrap_or_default()
             }
             Action::Reserve => {
                 let mut request = open.unwrap_or_default();
@@ -286,7 +287,7 @@ impl Caller {
         };
         match scene.handle(at.made, 0) {
             Some(handle) => {
-                self.requests.entry(handle).or_default().push_back(Request { made: scene.log.new_id(), ..request })
+                self.requests.entry(handle).or_default().push(Request { made: scene.log.new_id(), ..request })
             }
             None => scene.complete(&mut request, (at.made == 0).then_some(0)),
         }
@@ -304,10 +305,7 @@ impl Caller {
             let Some(&handle) = handles.get(index).filter(|&&handle| handle != self.library.null_request) else {
                 continue;
             };
-            // Another thread may have got the handle since this call freed it.
-            let is_own =
-                self.requests.get(&handle).and_then(VecDeque::front).is_some_and(|request| request.made < call);
-            match is_own.then(|| self.take(handle, false)).flatten() {
+            match self.take(handle, call, false) {
                 Some(mut request) => scene.complete(&mut request, Some(status)),
                 None => self.missed(1, scene),
             }
