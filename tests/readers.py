@@ -106,7 +106,7 @@ def read_otf2():
     )
 
     anchor = str(FOLDER / "traces.otf2")
-    printed = subprocess.run(["otf2-print", "--silent", "-Werror", anchor], capture_output=True)
+    printed = subprocess.run(["otf2-print", "--silent", "-Werror", anchor], check=False, capture_output=True)
     assert not printed.returncode and not printed.stderr, printed
     stacks, requests = Stacks(), set()
     sends, receives, collectives, teams = [], [], collections.defaultdict(list), collections.Counter()

@@ -65,7 +65,8 @@ pub fn write(experiment: &Experiment, output: &Output) -> Result<()> {
         findings.entry(region).or_default().push(format!("is used from several threads: {}", list(&threads)))
     });
 
-    let verdict = format!("{} regions have findings", findings.len());
+    let verdict =
+        format!("{} {} findings", findings.len(), if findings.len() == 1 { "region has" } else { "regions have" });
     let flat = experiment.flat();
     for &region in flat
         .keys()
