@@ -6,7 +6,9 @@ use crate::harness::{GCC, Lab, checkout, installed};
 fn check_install(lab: &Lab, origin: &str) {
     let built = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap().display();
     let own = "{ opt-level = 0, debug = false, incremental = false }";
-    lab.write("quick.toml", format!("build.build-dir = '{built}'\n[profile.dev.package]\nnesmik-trace = {own}"));
+    // A packaged crate has lost the workspace's profile.
+    let profile = "[profile.dev]\nopt-level = 1\ndebug = false\nbuild-override.opt-level = 0";
+    lab.write("quick.toml", format!("build.build-dir = '{built}'\n{profile}\npackage.nesmik-trace = {own}"));
     lab.slow(&format!("cargo install --locked --root tool --target-dir target --debug --config quick.toml {origin}"));
     lab.ok(&format!("rm -rf source; tool/bin/nesmik-trace -o out -f t_step -- {} 4", GCC.program("steps.c")));
     lab.profile().assert_calls(&[("t_step", 4)]);

@@ -49,7 +49,9 @@ fn line_up<'a>(
     let jitter = |(a, b): (&[[f64; 2]], &[[f64; 2]])| {
         let delays = a.iter().zip(b).map(|(a, b)| b[1] - a[1]);
         let mut changes = delays.tuple_windows().map(|(before, after)| (after - before).abs()).collect_vec();
-        *changes.select_nth_unstable_by(length / 4, f64::total_cmp).1
+        // Wall clocks are mostly right, so a fit in which they already make all meetings overlap has a head start.
+        let is_plausible = are_meetings && a.iter().zip(b).all(|(a, b)| a[0] <= b[1] && b[0] <= a[1]);
+        *changes.select_nth_unstable_by(length / 4, f64::total_cmp).1 / if is_plausible { 4.0 } else { 1.0 }
     };
     let fits = fits.filter(|&fit| distance(fit) < MAX_SKEW);
     let best = |score: &dyn Fn(_) -> f64, lead: f64| {
