@@ -84,8 +84,10 @@ pub fn write_mess(lab: &Lab) {
 
 /// Each socket reads two lines of 64 bytes a nanosecond.
 fn assert_pressed(node: &Value) {
-    assert_near(&node["bandwidth_gb_s"], 256.0, 3.0);
-    assert_near(&node["stress"], 0.8 * 0.5 + 0.2 * 0.5, 0.01);
+    // In the emulator, time passes between reading a counter and reading the clock.
+    let jitter = if std::env::var_os(GUEST).is_some() { 10.0 } else { 1.0 };
+    assert_near(&node["bandwidth_gb_s"], 256.0, 3.0 * jitter);
+    assert_near(&node["stress"], 0.8 * 0.5 + 0.2 * 0.5, 0.01 * jitter);
 }
 
 #[test]
