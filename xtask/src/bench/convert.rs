@@ -1,7 +1,7 @@
 //! The back ends, on a million MPI calls and on ten times that. Extrae's `mpi2prv` takes four times as long as
 //! `gzip -1` needs for its result, so that is the yardstick.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::{Bench, compare, show};
 use crate::root;
@@ -13,8 +13,9 @@ pub fn run(bench: &Bench) -> Result<()> {
     bench.sh(&format!("mpicc.mpich -O2 {} -o exchange", root().join("tests/programs/exchange.c").display()))?;
     for (millions, rounds) in [(1, 3), (10, 1)] {
         let calls = millions * 1_000_000;
+        // The job has every CPU, so it pauses for the tracer to keep up.
         bench.sh(&format!(
-            "{} --level trace --record-only -- mpiexec.hydra -n 2 ./exchange {}",
+            "{} --level trace --record-only -- mpiexec.hydra -n 2 ./exchange {} 8000",
             bench.trace_all(),
             calls / CALLS_PER_ROUND
         ))?;
@@ -27,6 +28,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         );
         let convert = |backend| format!("{} convert out -b {backend}", bench.tool);
         bench.sh(&convert("Paraver"))?;
+        ensure!(bench.json("out/profile.json")?["lost_events"] == 0, "events were lost");
         for (backend, target) in [("Paraver", "0.4 at most"), ("OTF2", "0.4 at most")] {
             let (_, peak) = bench.seconds_and_megabytes(&convert(backend))?;
             let what = format!("{backend}, {millions} million calls, in {peak:.0} MB: ours / `gzip -1` of the `.prv`");

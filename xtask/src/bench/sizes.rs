@@ -27,7 +27,7 @@ pub fn subcommands(bench: &Bench) -> Result<()> {
     let milliseconds = |arguments: &str| bench.seconds(&format!("{} {arguments}", bench.tool)).map(|it| it * 1e3);
     let library = "/usr/lib/x86_64-linux-gnu/liblammps.so.0";
     for (what, large, small) in [
-        ("`list`: liblammps / `true`", format!("list {library}"), "list /usr/bin/true".into()),
+        ("`list`: liblammps / libz", format!("list {library}"), "list /usr/lib/x86_64-linux-gnu/libz.so.1".into()),
         (
             "`status`: 200 processes / 1",
             format!("status --pid {}", crowd.0.id()),

@@ -12,6 +12,8 @@ use crate::recording::{Id, Remote, Route, Step, Tally};
 /// A channel whose start we have missed collects this many receives, or for this long, before it pairs any.
 const SETTLING_RECEIVES: usize = 16;
 const SETTLING_TIME: Nanos = 1_000_000_000;
+/// A receiver's channels collect no more than this together, or reading the timeline would have to look too far ahead.
+const MAX_SETTLING: usize = 1 << 10;
 /// Per receiver. Some programs take a new tag for every message.
 const MAX_REMEMBERED: usize = 1 << 12;
 
@@ -63,6 +65,8 @@ pub struct Inbox {
     is_sure: FxHashMap<Address, bool>,
     /// Sends that we have given up on, but that have not been received yet.
     ghosts: usize,
+    /// How many receives its channels have collected since all were last settled.
+    collected: usize,
 }
 
 fn pair(sent: Sent, received: Half, log: &mut Log) {
@@ -255,11 +259,16 @@ impl Network {
             let has_enough = receives.len() >= SETTLING_RECEIVES && time > 0;
             if inbox.is_sure.get(&address).copied().unwrap_or(!self.has_gaps) {
                 inbox.pair_first(address, log);
-            } else if has_enough {
-                ripe.push(address);
+            } else {
+                inbox.collected += 1;
+                ripe.extend(has_enough.then_some(address));
             }
             false
         });
+        if inbox.collected >= MAX_SETTLING {
+            inbox.collected = 0;
+            ripe.extend(inbox.channels.iter().filter(|(_, it)| !it.receives.is_empty()).map(|(&address, _)| address));
+        }
         inbox.blocked = blocked;
         ripe.into_iter().for_each(|address| self.settle_channel(seat, address, log));
     }
@@ -353,48 +362,59 @@ mod tests {
     }
 
     proptest! {
-            #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::seeded())]
 
-            #[test]
-            fn receives_get_their_messages_in_whatever_order_they_complete(
-                messages in prop::collection::vec((0..2usize, 0..3, any::<[bool; 2]>(), any::<u8>()), 1..20),
-            ) {
-                let ((mut network, seats), mut log) = (two_ranks(false), Log::default());
-                let (mut expected, mut posted) = (BTreeMap::new(), Vec::new());
-                for (source, tag, [any_source, any_tag], order) in messages {
-                    let filter = Filter { source: (!any_source).then_some(source as u32), tag: (!any_tag).then_some(tag) };
-                    let id = network.post(seats[1], filter, &mut log);
-                    expected.insert(send(&mut network, seats[source], tag, &mut log), id);
-                    posted.push((order, id, (source as u32, tag)));
-                }
-                posted.sort();
-                posted.into_iter().for_each(|(_, id, status)| network.receive(seats[1], id, Some(status), ORIGIN, &mut log));
-                prop_assert_eq!(matches(&log), expected);
+        #[test]
+        fn receives_get_their_messages_in_whatever_order_they_complete(
+            messages in prop::collection::vec((0..2usize, 0..3, any::<[bool; 2]>(), any::<u8>()), 1..20),
+        ) {
+            let ((mut network, seats), mut log) = (two_ranks(false), Log::default());
+            let (mut expected, mut posted) = (BTreeMap::new(), Vec::new());
+            for (source, tag, [any_source, any_tag], order) in messages {
+                let filter = Filter { source: (!any_source).then_some(source as u32), tag: (!any_tag).then_some(tag) };
+                let id = network.post(seats[1], filter, &mut log);
+                expected.insert(send(&mut network, seats[source], tag, &mut log), id);
+                posted.push((order, id, (source as u32, tag)));
             }
-
-            #[test]
-            fn a_channel_that_was_busy_at_the_attach_finds_its_footing(in_flight in 0..4usize, unseen in 0..4usize, bursts in prop::collection::vec(1..4usize, 2..20)) {
-                let ((mut network, seats), mut log) = (two_ranks(true), Log::default());
-                let mut queue: VecDeque<Option<Id>> = vec![None; in_flight].into();
-                let (mut unseen, mut expected) = (unseen, BTreeMap::new());
-                for burst in bursts {
-                    (0..burst).for_each(|_| queue.push_back(Some(send(&mut network, seats[0], 0, &mut log))));
-                    for sent in queue.drain(..) {
-                        if unseen > 0 {
-                            unseen -= 1;
-                            let unknown = network.unknown_receives.entry((String::new(), 1)).or_default();
-    *unknown = (unknown.0 + 1, log.time);
-                            continue;
-                        }
-                        let id = network.post(seats[1], Filter { source: Some(0), tag: Some(0) }, &mut log);
-                        network.receive(seats[1], id, None, ORIGIN, &mut log);
-                        expected.extend(sent.map(|sent| (sent, id)));
-                    }
-                }
-                network.finish(&mut log);
-                prop_assert_eq!(matches(&log), expected);
-            }
+            posted.sort();
+            posted.into_iter().for_each(|(_, id, status)| network.receive(seats[1], id, Some(status), ORIGIN, &mut log));
+            prop_assert_eq!(matches(&log), expected);
         }
+
+        #[test]
+        fn a_channel_that_was_busy_at_the_attach_finds_its_footing(in_flight in 0..4usize, unseen in 0..4usize, bursts in prop::collection::vec(1..4usize, 2..20)) {
+            let ((mut network, seats), mut log) = (two_ranks(true), Log::default());
+            let mut queue: VecDeque<Option<Id>> = vec![None; in_flight].into();
+            let (mut unseen, mut expected) = (unseen, BTreeMap::new());
+            for burst in bursts {
+                (0..burst).for_each(|_| queue.push_back(Some(send(&mut network, seats[0], 0, &mut log))));
+                for sent in queue.drain(..) {
+                    if unseen > 0 {
+                        unseen -= 1;
+                        let unknown = network.unknown_receives.entry((String::new(), 1)).or_default();
+                        *unknown = (unknown.0 + 1, log.time);
+                        continue;
+                    }
+                    let id = network.post(seats[1], Filter { source: Some(0), tag: Some(0) }, &mut log);
+                    network.receive(seats[1], id, None, ORIGIN, &mut log);
+                    expected.extend(sent.map(|sent| (sent, id)));
+                }
+            }
+            network.finish(&mut log);
+            prop_assert_eq!(matches(&log), expected);
+        }
+    }
+
+    #[test]
+    fn after_an_attach_messages_with_ever_new_tags_do_not_pile_up() {
+        let ((mut network, seats), mut log) = (two_ranks(true), Log::default());
+        for tag in 0..3 * MAX_SETTLING as i32 {
+            send(&mut network, seats[0], tag, &mut log);
+            let id = network.post(seats[1], Filter { source: Some(0), tag: Some(tag) }, &mut log);
+            network.receive(seats[1], id, None, ORIGIN, &mut log);
+        }
+        assert_eq!(matches(&log).len(), 3 * MAX_SETTLING);
+    }
 
     #[test]
     fn a_wildcard_without_a_status_is_never_guessed() {
