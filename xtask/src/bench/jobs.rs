@@ -39,7 +39,7 @@ pub fn lammps(bench: &Bench) -> Result<()> {
         ("after a detach", attach("--duration 100ms"), "1"),
         ("after its last range", format!("{trace} -c control -- {melt}"), "1"),
     ] {
-        compare(&format!("LAMMPS `melt`, 2 ranks, {how}: traced / untraced"), "s", target, 7, || {
+        compare(&format!("LAMMPS `melt`, 2 ranks, {how}: traced / untraced"), "s", target, 5, || {
             let times = [loop_time(bench, &line)?, loop_time(bench, &melt)?];
             let profile = bench.json("out/profile.json")?;
             ensure!(
