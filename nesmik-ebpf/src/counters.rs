@@ -53,7 +53,7 @@ fn read_event(events: &PerfEventArray<u32>, has_failed: &mut u64) -> u64 {
     let map = core::ptr::from_ref(events).cast_mut().cast();
     // SAFETY: the map is an array of perf events, and the size is that of `value`.
     let error =
-        unsafe { bpf_perf_event_read_value(map, BPF_F_CURRENT_CPU as u64, &raw mut value, size_of_val(&value) as u32) };
+        unsafe { bpf_perf_event_read_value(map, BPF_F_CURRENT_CPU, &raw mut value, size_of_val(&value) as u32) };
     *has_failed |= error as u64;
     value.counter
 }

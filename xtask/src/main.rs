@@ -66,17 +66,13 @@ fn test(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo fmt --all --check").run()?;
     let own = ["--locked", "--package", "nesmik-trace"];
     // Installing mostly waits for the network, so the compiler works meanwhile.
-    beside(shell, install::test_tools, || {
+    let install_and_check = |shell: &Shell| install::test_tools(shell).and_then(|()| check_source(shell));
+    beside(shell, install_and_check, || {
         cmd!(shell, "cargo build {own...} --test e2e --example synthetic").run()?;
         dist::run(shell, "dev")
     })?;
-    // So do the tests for their programs, and they must not feel what uses that time.
-    let in_idle_time = |shell: &Shell| {
-        let thread = std::fs::read_link("/proc/thread-self")?.file_name().unwrap_or_default().to_owned();
-        cmd!(shell, "chrt --idle --pid 0 {thread}").run()?;
-        check_source(shell)
-    };
-    beside(shell, in_idle_time, || Ok(cmd!(shell, "cargo test {own...} --test e2e").run()?))
+    // Nothing runs beside these: even a task in idle time changes the waits and switches that they measure.
+    Ok(cmd!(shell, "cargo test {own...} --test e2e").run()?)
 }
 
 /// Runs both to their end, the first in a thread of its own.
