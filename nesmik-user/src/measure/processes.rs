@@ -199,10 +199,14 @@ impl Processes {
 
     fn take_reading(&mut self, record: &Record, values: &[u8]) {
         let (pid, tid) = (Pid(record.pid), Tid(record.tid));
+        let values = values.chunks_exact(8).map(bytemuck::pod_read_unaligned::<u64>);
+        // A count below zero has mixed two CPUs' counters, and would outdo all later ones.
+        let is_unread = record.flags & Record::UNREAD != 0 || values.clone().any(|value| value.cast_signed() < 0);
         // Counters are a thread's, and a goroutine changes threads at any time.
-        self.is_uncounted |= record.flags & Record::UNREAD != 0 || tid.0 & GOROUTINE != 0;
-        if tid.0 & GOROUTINE == 0 && record.flags & Record::UNREAD == 0 {
-            self.thread(pid, tid).0.read_counters(values.chunks_exact(8).map(bytemuck::pod_read_unaligned));
+        if is_unread || tid.0 & GOROUTINE != 0 {
+            self.is_uncounted = true;
+        } else {
+            self.thread(pid, tid).0.read_counters(values);
         }
     }
 
