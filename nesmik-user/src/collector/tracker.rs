@@ -261,6 +261,7 @@ impl Tracker {
     /// Brings the kernel up to date. Returns whether any process lacked probes for regions.
     pub fn sync(&mut self) -> Result<bool> {
         let mut lacked = false;
+        self.planner.drop_lingering();
         loop {
             take(&mut self.planner.alarms).into_iter().for_each(|(region, alarm)| self.maps.set_alarm(region, alarm));
             // First the flags, so that no call from an unknown site slips through while the exits move.

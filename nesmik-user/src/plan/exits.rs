@@ -11,14 +11,16 @@ use super::objects::{Class, FileId};
 use super::placement::{AfterCall, after_call};
 use crate::apis::Meaning;
 use crate::apis::annotations::{Mark, Marker};
-use crate::model::RegionId;
+use crate::model::{Nanos, RegionId, now};
 
 /// After about this many returns, a function's `ret` is dear enough to look for its callers.
 const HOT_RETURNS: u64 = 128;
 /// A single-stepped hit costs about as much as this many others.
 const STEP: u64 = 16;
-/// Probes after call sites are given up when they have cost this many hits, and more than the function's own would.
-const MIN_WASTE: u64 = 16384;
+/// Probes after call sites are given up when so many samples show that they cost more than the function's own would.
+const MIN_SAMPLES: u32 = 32;
+/// They stay this much longer, for the threads that were past the `ret` when it got its probe.
+const GRACE: Nanos = 250_000_000;
 /// A function's other call sites are probed in advance once so many have held a thread. Most have only a few.
 const FEW_HOLDS: u32 = 8;
 /// Each new call site holds a thread for some milliseconds, so a region may bring only this many.
@@ -51,6 +53,7 @@ pub(super) struct RegionPlan {
     returns: u64,
     /// What the probes after its call sites have cost, in hits.
     spent: u64,
+    samples: u32,
 }
 
 impl RegionPlan {
@@ -63,7 +66,7 @@ impl RegionPlan {
             _ => Exits::Callers,
         };
         let (bodies, exports, callers) = Default::default();
-        Self { exits, meaning, tier, rings, bodies, exports, callers, holds: 0, returns: 0, spent: 0 }
+        Self { exits, meaning, tier, rings, bodies, exports, callers, holds: 0, returns: 0, spent: 0, samples: 0 }
     }
 
     pub fn flags(&self) -> u32 {
@@ -103,7 +106,8 @@ impl Planner {
         let Some(region) = self.regions.get_mut(id.index()) else { return };
         region.returns += u64::from(topic != Topic::Idle) * topic.period();
         region.spent += u64::from(topic != Topic::Returned) * topic.period() * if is_stepped { STEP } else { 1 };
-        let wasteful = region.spent >= MIN_WASTE.max(region.returns * STEP * 5 / 4);
+        region.samples = region.samples.saturating_add((topic != Topic::Returned).into());
+        let wasteful = region.samples >= MIN_SAMPLES && region.spent >= region.returns * STEP * 5 / 4;
         match region.exits {
             Exits::Own if region.returns >= HOT_RETURNS => self.set_exits(id, Exits::Callers),
             Exits::Callers if wasteful => self.set_exits(id, Exits::OwnForGood),
@@ -133,11 +137,24 @@ impl Planner {
                 return self.set_exits(id, Exits::OwnForGood);
             }
             (0..self.plans.len() as u32).for_each(|file| self.cover_direct_calls(id, FileId(file)));
+        } else if exits == Exits::Nowhere {
+            self.uncover(id);
         } else {
-            for (file, plan) in (0..).map(FileId).zip(&mut self.plans) {
-                if plan.call_sites.extract_if((id, 0)..=(id, u64::MAX), |_, _| true).count() > 0 {
-                    self.changed_sites.insert((file, Role::Leave));
-                }
+            self.lingering.push_back((now() + GRACE, id));
+        }
+    }
+
+    /// Takes out the probes after call sites that a function's own exits have long replaced.
+    pub fn drop_lingering(&mut self) {
+        while let Some((_, id)) = self.lingering.pop_front_if(|(until, _)| *until <= now()) {
+            self.uncover(id);
+        }
+    }
+
+    fn uncover(&mut self, id: RegionId) {
+        for (file, plan) in (0..).map(FileId).zip(&mut self.plans) {
+            if plan.call_sites.extract_if((id, 0)..=(id, u64::MAX), |_, _| true).count() > 0 {
+                self.changed_sites.insert((file, Role::Leave));
             }
         }
     }

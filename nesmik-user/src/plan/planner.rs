@@ -1,6 +1,6 @@
 //! Keeps the set of sites that each file should have.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use nesmik_common::capture::Abi;
 use nesmik_common::site::{Action, Role, Site, Tier};
@@ -11,7 +11,7 @@ use super::file_plan::{FilePlan, Open, Probed, Sites};
 use super::objects::{Class, FileId, Files, Layout};
 use super::{Catalog, Selection, Selector};
 use crate::apis::Meaning;
-use crate::model::{Name, Pattern, RegionId, Unprobed};
+use crate::model::{Name, Nanos, Pattern, RegionId, Unprobed};
 use crate::symbols::Binary;
 use crate::targets::{self, AddressSpace};
 
@@ -26,6 +26,8 @@ pub struct Planner {
     pub(super) plans: Vec<FilePlan>,
     /// See [`RegionState::epoch`].
     epoch: u32,
+    /// The regions whose call sites are probed only until then.
+    pub(super) lingering: VecDeque<(Nanos, RegionId)>,
     // What the owner has yet to bring about.
     /// Code whose source line is wanted.
     pub added_bodies: Vec<(FileId, u64, RegionId)>,
