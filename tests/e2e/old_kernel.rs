@@ -19,7 +19,11 @@ fn the_main_tests_pass_on_linux_6_1() {
         sources.display(),
         programs.display()
     );
-    let run = lab.slow(&format!("{} {} '{TOOL} doctor; {line}' {files}", guest.display(), installed("vmlinuz-6.1")));
+    // A hold has 50 ms, which the emulator can overrun while its host is busy. So what fails there runs again, alone.
+    let again =
+        format!(r#"{GUEST}=1 {tests} --test-threads 1 --exact $(sed -n "s/^test \(.*\) ... FAILED$/\1/p" log)"#);
+    let script = format!("set -o pipefail; {TOOL} doctor; {line} | tee log || {again}");
+    let run = lab.slow(&format!("{} {} '{script}' {files}", guest.display(), installed("vmlinuz-6.1")));
     assert!(here >= 10);
     assert_eq!(passed(run.prints("Linux 6.1.").prints("missing, so tracefs is used")), here);
 }

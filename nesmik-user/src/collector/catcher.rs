@@ -25,7 +25,7 @@ use crate::model::{Tid, now};
 
 /// A thread that has waited longer may be about to go on by itself, into a system call.
 const MAX_AGE: u64 = HOLD_PATIENCE_NS * 3 / 5;
-/// A thread that yielded longer ago may have had the CPU again.
+/// A thread that yielded longer ago may have had the CPU again, unless its catcher runs in real time.
 const MAX_YIELD_AGE: u64 = 5_000_000;
 /// How long we keep a thread for another tracer.
 const MAX_SHARING: u64 = 10_000_000_000;
@@ -94,8 +94,7 @@ impl Catchers {
             std::thread::Builder::new().name(THREAD_NAME.into()).spawn(move || {
                 let _ = sched_setaffinity(None, &allowed);
                 hurry();
-                preempt_others();
-                catcher.run()
+                catcher.run(if preempt_others() { MAX_AGE } else { MAX_YIELD_AGE })
             })?;
             mailboxes.push(mailbox);
         }
@@ -116,9 +115,10 @@ pub fn hurry() {
     let _ = rustix::process::setpriority_process(Some(thread), -20);
 }
 
-fn preempt_others() {
+/// Returns whether that is allowed.
+fn preempt_others() -> bool {
     // SAFETY: the parameter outlives the call.
-    unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &libc::sched_param { sched_priority: 1 }) };
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &libc::sched_param { sched_priority: 1 }) == 0 }
 }
 
 struct Catcher {
@@ -131,14 +131,14 @@ struct Catcher {
 
 impl Catcher {
     /// When this thread ends, the kernel releases what it still holds.
-    fn run(self) -> Option<()> {
+    fn run(self, max_yield_age: u64) -> Option<()> {
         let ring = self.holds.lock().ok()?.as_fd().try_clone_to_owned().ok()?;
         let mut releasing = Vec::new();
         loop {
             let mut sources = [PollFd::new(&ring, PollFlags::IN), PollFd::new(&self.mailbox.1, PollFlags::IN)];
             let _ = poll(&mut sources, (!releasing.is_empty()).then_some(&RETRY));
             let _ = rustix::io::read(&self.mailbox.1, &mut [0; 8]);
-            while let Some(caught) = self.catch() {
+            while let Some(caught) = self.catch(max_yield_age) {
                 self.caught.send(Stimulus::Caught(caught)).ok()?;
             }
             loop {
@@ -152,23 +152,23 @@ impl Catcher {
         }
     }
 
-    fn catch(&self) -> Option<Caught> {
+    fn catch(&self, max_yield_age: u64) -> Option<Caught> {
         // To sleep on the lock would give our CPU back to a thread that has yielded it.
         let start = now();
         let spin = std::iter::repeat_with(|| self.holds.try_lock().ok()).take_while(|_| now() - start < MAX_AGE);
         let mut holds = spin.flatten().next().or_else(|| self.holds.lock().ok())?;
         holds.answer(|notice, wait| {
-            let is_waiting = wait.is_some_and(|wait| self.is_waiting(&notice, wait));
+            let is_waiting = wait.is_some_and(|wait| self.is_waiting(&notice, wait, max_yield_age));
             Caught { notice, stop: is_waiting.then(|| self.stop(Tid(notice.tid))).flatten() }
         })
     }
 
     /// Whether the thread has not run any of its own code since the notice.
-    fn is_waiting(&self, notice: &Notice, wait: Wait) -> bool {
+    fn is_waiting(&self, notice: &Notice, wait: Wait, max_yield_age: u64) -> bool {
         let is_queued_here = || crate::targets::queued_on(Tid(notice.tid)).is_some_and(|cpu| self.cpus.contains(&cpu));
         match wait.yielded {
             0 => now() - notice.time < MAX_AGE,
-            time => is_queued_here() && now() - time < MAX_YIELD_AGE,
+            time => is_queued_here() && now() - time < max_yield_age,
         }
     }
 
