@@ -87,6 +87,8 @@ pub type Alarm = [[u64; 2]; 8];
 /// The places in the `SWITCHES` map.
 #[derive(Clone, Copy)]
 pub enum Switch {
+    /// Every probe is in, so no call begins unseen.
+    Probed,
     /// Every seed is written.
     Seeded,
     /// Invocations count.

@@ -16,7 +16,7 @@ pub struct Thread {
     pub stack: Stack,
     /// Tells it from an earlier thread with its id.
     pub birth: u64,
-    /// The highest position seen while the thread waits for its seed. Seed frames up to here have ended.
+    /// The highest position seen since all probes are in, until the seed comes. Seed frames up to here have ended.
     pub high_water: u64,
     /// Nonzero once the thread has its seed, or will get none.
     pub settled: u64,
@@ -101,6 +101,6 @@ impl Thread {
             Some(_) => {}
             None => self.settled = seeded,
         }
-        self.high_water = self.high_water.max(position);
+        self.high_water = self.high_water.max(position) * switch(Switch::Probed);
     }
 }

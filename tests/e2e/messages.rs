@@ -91,11 +91,8 @@ fn check_c(mpi: Mpi) {
     job.finish().ok();
     tool.finish().ok();
     let missing = compare(&lab, &lab.read_timelines("out"), context);
-    // A call that was open at the attach may have taken messages unseen, and then a channel's last one can stay unmatched.
-    let counts = lab.profile().0["messages"].clone();
-    let excused = if counts["unknown_calls"] == 0 { 0 } else { counts["unmatched_sends"].as_u64().unwrap().min(4) };
     assert!(
-        missing.iter().filter(|&&round| round > attached + 1).count() as u64 <= excused,
+        missing.iter().all(|&round| round <= attached + 1),
         "{context}: attached in {attached}, and lacks some of {:?}: {}",
         missing.iter().max(),
         lab.profile().0["messages"]

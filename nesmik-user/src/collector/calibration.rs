@@ -40,8 +40,8 @@ pub fn calibrate(links: &mut Links, maps: &mut Maps, rings: &mut Rings) -> Resul
     let capture = Capture { arguments: 6, on_entry: read, on_exit: read, ..Capture::default() };
     maps.set_region(RegionId(OWN_REGION), RegionState { capture, ..RegionState::zeroed() })?;
     let both_captured = time_call(emulated);
+    // The probes stay, unused: to close a link starts a wait for RCU that others would queue behind.
     maps.disown(pid);
-    links.forget(pid);
     rings.drain(&mut Batch::default());
     Ok(Costs {
         emulated: both_emulated / 2,

@@ -36,7 +36,6 @@ impl Tracker {
         self.targets.keys().copied().collect::<Vec<_>>().into_iter().for_each(|pid| self.refresh(pid));
         self.sync()?;
         let relinking = now() - start;
-        self.send(Report::Resuming);
         let threads = seeding::look(self, tasks)?.threads;
         log::debug!("resumed in {} us, of which attaching took {} us", (now() - start) / 1000, relinking / 1000);
         Ok(Report::Resumed(now(), threads, now() - start))

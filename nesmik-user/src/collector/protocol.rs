@@ -142,8 +142,8 @@ pub enum Report {
     Removed(Vec<RegionId>),
     Paused(Pause),
     Polled(Poll),
-    /// The probes are back, and the stacks are about to be read.
-    Resuming,
+    /// All probes are in, or back, and the stacks are about to be read.
+    Probed,
     /// When, what is open, and how long it took to bring the probes back.
     Resumed(Nanos, Vec<ThreadAtAttach>, Nanos),
     Detached(Nanos),

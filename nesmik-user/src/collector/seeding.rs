@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use nesmik_common::state::{Frame, MAX_DEPTH};
+use nesmik_common::state::{Frame, MAX_DEPTH, Switch};
 
-use super::protocol::ThreadAtAttach;
+use super::protocol::{Report, ThreadAtAttach};
 use super::tracker::Tracker;
 use crate::apis::Meaning;
 use crate::apis::openmp::Construct;
@@ -25,6 +25,8 @@ pub struct Seeded {
 
 /// The probes must be in place: then every frame of the snapshot is seen to end.
 pub fn look(tracker: &mut Tracker, tasks: &mut Tasks) -> Result<Seeded> {
+    tracker.maps.set(Switch::Probed, 1)?;
+    tracker.send(Report::Probed);
     let mut seeded = Seeded { threads: Vec::new(), is_whole: true };
     for _ in 0..MAX_ROUNDS {
         let measured = tracker.targets.iter().filter(|(_, target)| tracker.has_regions(target));

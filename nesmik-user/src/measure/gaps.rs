@@ -107,10 +107,14 @@ impl Processes {
         }
     }
 
-    /// From here on, what begins is seen to end.
-    pub fn begin_resuming(&mut self) {
-        self.paused.into_iter().for_each(|pause| self.cut_off(pause));
-        self.is_resuming = true;
+    /// From here on, no call begins or ends unseen. While the probes were coming one by one, a thread may have been
+    /// seen to leave a call but not to enter the next, or to post a receive but not to complete it.
+    pub fn trust_probes(&mut self) {
+        match self.paused {
+            Some(pause) => self.cut_off(pause),
+            None => self.lose_track_of_messages(),
+        }
+        self.is_resuming = self.paused.is_some();
         self.for_threads(|thread| thread.high_water = 0);
     }
 
@@ -140,5 +144,45 @@ impl Processes {
             thread.estimate_until(self.context.log.time);
             thread.see_again(estimates, &mut self.context);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+    use nesmik_common::record::{Kind, Record};
+
+    use super::*;
+    use crate::collector::Report;
+    use crate::control::Level;
+    use crate::model::{Pid, Process, Region, Tid};
+
+    /// The positions that are open after an attach, given the records before and after the last probe went in.
+    fn open_after(before: &[(Kind, u64)], after: &[(Kind, u64)], snapshot: &[u64]) -> Vec<u64> {
+        let records = |steps: &[(Kind, u64)]| {
+            let record = |&(kind, position)| Record { pid: 1, tid: 1, kind: kind as u8, position, ..Record::zeroed() };
+            Report::Records(bytemuck::cast_slice(&steps.iter().map(record).collect_vec()).into())
+        };
+        let open = snapshot.iter().map(|&position| (RegionId(0), position)).collect();
+        let threads = vec![ThreadAtAttach { pid: Pid(1), tid: Tid(1), open }];
+        let mut processes = Processes::new(Level::Profile, Vec::new(), true);
+        for report in [
+            Report::Region(RegionId(0), Region::default(), Meaning::Function),
+            Report::Process(Process { pid: Pid(1), ..Process::default() }),
+            records(before),
+            Report::Probed,
+            records(after),
+            Report::Attached { time: 1, wall: 1, raw: 1, threads },
+        ] {
+            processes.follow(&report);
+        }
+        processes.thread(Pid(1), Tid(1)).0.calls().filter_map(Call::probe).map(|(_, position)| position).collect()
+    }
+
+    #[test]
+    fn calls_that_begin_while_the_probes_come_are_open_once() {
+        assert_eq!(open_after(&[(Kind::Leave, 80)], &[], &[96, 80]), [96, 80]);
+        assert_eq!(open_after(&[(Kind::Enter, 80)], &[], &[96, 80, 64]), [96, 80, 64]);
+        assert_eq!(open_after(&[], &[(Kind::Leave, 80), (Kind::Enter, 72)], &[96, 80]), [96, 72]);
     }
 }

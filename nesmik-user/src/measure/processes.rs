@@ -1,5 +1,6 @@
 //! The threads and processes of a node, as they come and go.
 
+use std::cmp::Reverse;
 use std::mem::take;
 
 use nesmik_common::record::{GOROUTINE, Kind, Record};
@@ -114,8 +115,8 @@ impl Processes {
         (thread, &mut self.context)
     }
 
-    /// Starts afresh from the calls that are open: those of the snapshot that have not ended, and within them those
-    /// that the probes have seen begin.
+    /// Starts afresh from the calls that are open: those of the snapshot that have not ended, and those that the
+    /// probes have seen begin.
     pub fn start(&mut self, snapshot: &[ThreadAtAttach]) {
         let level = self.level;
         self.context.log.entries.clear();
@@ -133,9 +134,11 @@ impl Processes {
             (live.level, live.teams, live.ranges) = (level, Vec::new(), FxHashMap::default());
             for (tid, thread) in live.threads.drain() {
                 let frames = open.entry((pid, tid)).or_default();
-                frames.retain(|&(_, position)| position > thread.high_water);
-                frames.extend(thread.calls().filter_map(Call::probe));
-                captures.push((pid, tid, thread.captured));
+                let seen: Vec<_> = thread.calls().filter_map(Call::probe).collect();
+                frames.retain(|&(_, at)| at > thread.high_water && seen.iter().all(|&(_, known)| known != at));
+                frames.extend(seen);
+                frames.sort_by_key(|&(_, position)| Reverse(position));
+                captures.push((pid, tid, thread.captured, thread.is_deferred));
             }
         }
         // A team's master has to come before its workers.
@@ -150,7 +153,10 @@ impl Processes {
             frames.into_iter().for_each(|(probe, position)| live.enter(tid, probe, position, false, &mut self.context));
         }
         self.context.regions.take_costs();
-        captures.into_iter().for_each(|(pid, tid, captured)| self.thread(pid, tid).0.captured = captured);
+        for (pid, tid, captured, is_deferred) in captures {
+            let thread = self.thread(pid, tid).0;
+            (thread.captured, thread.is_deferred) = (captured, is_deferred);
+        }
     }
 
     pub fn add(&mut self, record: &Record, pieces: &[u8]) {

@@ -56,7 +56,7 @@ impl Processes {
                 self.reach(poll.time);
                 self.poll(poll);
             }
-            Report::Resuming => self.begin_resuming(),
+            Report::Probed => self.trust_probes(),
             Report::Resumed(time, ref threads, cost) => {
                 self.reach(time);
                 let estimates = self.note_change(cost);
