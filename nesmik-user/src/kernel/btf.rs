@@ -1,7 +1,7 @@
 //! Rust eBPF has no CO-RE relocations, so the offsets of kernel fields are looked up here.
 
 use anyhow::{Context, Result};
-use btf_rs::{Btf, Type};
+use btf_rs::{Backend, Btf, Type};
 use nesmik_common::counters::PeakOffsets;
 use nesmik_common::state::KernelOffsets;
 
@@ -11,9 +11,10 @@ pub struct Structures(Btf);
 
 impl Structures {
     pub fn read() -> Result<Self> {
-        std::fs::read(VMLINUX)
-            .map_err(anyhow::Error::from)
-            .and_then(|bytes| Ok(Self(Btf::from_bytes(&bytes)?)))
+        // Mapping it is several times quicker, but only newer kernels allow that.
+        Btf::from_file_with_backend(VMLINUX, Backend::Mmap)
+            .or_else(|_| Btf::from_file(VMLINUX))
+            .map(Self)
             .with_context(|| format!("cannot read {VMLINUX}; the kernel must be built with CONFIG_DEBUG_INFO_BTF"))
     }
 

@@ -6,12 +6,13 @@ use std::io::{Read, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use aya::maps::{Array, Map, MapData};
 use aya::programs::{Iter, ProgramError, RawTracePoint, UProbe};
-use aya::{Btf, Ebpf, EbpfLoader};
+use aya::{Btf, BtfError, Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use nesmik_common::counters::Layout;
 use nesmik_common::record::TaskState;
@@ -35,6 +36,8 @@ const LIFECYCLE_PROGRAMS: [(&str, &str); 5] = [
     ("hold_exec", "sched_process_exec"),
     ("hold_fork", "sched_process_fork"),
 ];
+
+const MALFORMED: &str = "the kernel's BTF is malformed";
 
 /// Holds a quarter of a second of one thread that does nothing but hit probes.
 const RING_BYTES: u32 = 16 << 20;
@@ -62,6 +65,8 @@ pub use multi::is_supported as has_uprobe_multi;
 
 pub struct Kernel {
     ebpf: Ebpf,
+    /// Until the task iterator is loaded.
+    btf: Option<JoinHandle<Result<Btf, BtfError>>>,
     /// Of each map, by name.
     descriptors: HashMap<String, i32>,
     cookies: bool,
@@ -81,10 +86,12 @@ impl Kernel {
         let rings = (std::thread::available_parallelism()?.get() as u32).next_power_of_two().min(MAX_RINGS);
         let allowed = crate::targets::cpus(crate::model::Tid(0));
         let catcher_cpus = [allowed.first(), allowed.last()].map(|cpu| cpu.copied().unwrap_or(0));
-        // Each of the two reads all of the kernel's BTF.
-        let structures = std::thread::spawn(Structures::read);
-        let mut loader = EbpfLoader::new();
-        let structures = structures.join().ok().context("the kernel's BTF is malformed")??;
+        // Each of the three reads all of the kernel's BTF.
+        let loader = std::thread::spawn(EbpfLoader::new);
+        let structures = Structures::read()?;
+        let offsets = structures.offsets()?;
+        let btf = Some(std::thread::spawn(Btf::from_sys_fs));
+        let mut loader = loader.join().ok().context(MALFORMED)?;
         let cpus = online_cpus();
         let opened = counters.open(&cpus.iter().map(|&cpu| Place::Cpu(cpu)).collect::<Vec<_>>())?;
         let (layout, formulas) = readings::lay_out(counters, &structures)?;
@@ -96,7 +103,7 @@ impl Kernel {
             cookies: cookies.into(),
             verbose: options.verbose.into(),
             exit_alarms: options.exit_alarms.into(),
-            offsets: structures.offsets()?,
+            offsets,
             counters: layout,
         };
         let ring_names: Vec<String> = (0..rings).map(|index| format!("RING{index}")).collect();
@@ -123,7 +130,7 @@ impl Kernel {
             Ok((map, opened))
         };
         let events = opened.into_iter().enumerate().map(fill).collect::<Result<_>>()?;
-        Ok(Self { ebpf, descriptors, cookies, catcher_cpus, logger: None, layout, formulas, _events: events })
+        Ok(Self { ebpf, btf, descriptors, cookies, catcher_cpus, logger: None, layout, formulas, _events: events })
     }
 
     fn program<'a, P>(&'a mut self, name: &str) -> Result<&'a mut P>
@@ -182,9 +189,10 @@ impl Kernel {
     }
 
     pub fn tasks(&mut self) -> Result<Tasks<'_>> {
+        let btf = self.btf.take();
         let program: &mut Iter = self.program("tasks")?;
-        if program.fd().is_err() {
-            explain("tasks", program.load("task", &Btf::from_sys_fs()?))?;
+        if let Some(btf) = btf {
+            explain("tasks", program.load("task", &btf.join().ok().context(MALFORMED)??))?;
         }
         Ok(Tasks(program))
     }
