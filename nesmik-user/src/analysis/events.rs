@@ -20,8 +20,8 @@ use crate::recording::{self, Id};
 /// A step waits at least so long, to learn what its call did, and at most so long for its link.
 const MIN_QUEUE: u64 = 1 << 11;
 const MAX_QUEUE: u64 = 1 << 18;
-const BATCH_EVENTS: usize = 1 << 9;
-const BATCHES: usize = 32;
+const BATCH_EVENTS: usize = 1 << 12;
+const BATCHES: usize = 8;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -111,8 +111,8 @@ impl Experiment<'_> {
         let mut queue: VecDeque<Queued> = VecDeque::new();
         // Per thread, the number of the step that entered its MPI call.
         let mut calls = vec![0; self.threads.len()];
-        self.stream(|mut recorded| {
-            linker.feed(&recorded);
+        self.stream(|recorded| {
+            linker.feed(recorded);
             while let Some((id, first, link)) = linker.finished.pop() {
                 if !has_distant || linker.steps - first < MAX_QUEUE / 2 {
                     player.links.insert(id, link);
@@ -129,10 +129,11 @@ impl Experiment<'_> {
                 (recording::Step::Send(..) | recording::Step::Collective(..), Some(call))
                     if call.recorded.time != recorded.time && linker.steps - calls[recorded.thread] < MIN_QUEUE =>
                 {
-                    call.late.push(std::mem::replace(&mut recorded.step, recording::Step::Miss));
+                    call.late.push(recorded.take());
                 }
                 _ => {}
             }
+            let recorded = Recorded { step: recorded.take(), ..*recorded };
             queue.push_back(Queued { recorded, misses: false, late: Vec::new() });
             let awaits =
                 |next: &Queued| std::iter::once(&next.recorded.step).chain(&next.late).any(|step| linker.awaits(step));
@@ -145,11 +146,12 @@ impl Experiment<'_> {
                         player.links.extend(self.distant_links()?);
                     }
                 }
-                queue.pop_front().map_or(Ok(()), |next| player.play(next))?;
+                player.play(next)?;
+                queue.pop_front();
             }
             Ok(())
         })?;
-        queue.into_iter().try_for_each(|next| player.play(next))?;
+        queue.iter().try_for_each(|next| player.play(next))?;
         player.reach(Nanos::MAX)
     }
 
@@ -159,7 +161,7 @@ impl Experiment<'_> {
         }
         let (mut linker, mut links) = (Linker::new(self), Links::default());
         self.stream(|recorded| {
-            linker.feed(&recorded);
+            linker.feed(recorded);
             let distant = linker.finished.drain(..).filter(|(_, first, _)| linker.steps - first >= MAX_QUEUE / 2);
             links.extend(distant.map(|(id, _, link)| (id, link)));
             Ok(())
@@ -202,19 +204,21 @@ impl<V: FnMut(Event) -> Result<()>> Player<V> {
         }
     }
 
-    fn play(&mut self, Queued { recorded: Recorded { time, thread, step }, misses, late }: Queued) -> Result<()> {
+    #[inline]
+    fn play(&mut self, queued: &Queued) -> Result<()> {
+        let Queued { recorded: Recorded { time, thread, ref step }, misses, ref late } = *queued;
         self.reach(time)?;
         if !self.is_alive[thread] {
             return Ok(());
         }
-        let mut play =
-            |step| self.link(thread, step, misses).map_or(Ok(()), |step| (self.visit)(Event { time, thread, step }));
-        play(step)?;
-        late.into_iter().try_for_each(play)
+        for step in std::iter::once(step).chain(late) {
+            self.link(thread, step, misses).map_or(Ok(()), |step| (self.visit)(Event { time, thread, step }))?;
+        }
+        Ok(())
     }
 
     #[inline]
-    fn link(&mut self, thread: usize, step: recording::Step, misses: bool) -> Option<Step> {
+    fn link(&mut self, thread: usize, step: &recording::Step, misses: bool) -> Option<Step> {
         use recording::Step as Recorded;
         let message = |link: Option<&Link>| if let Some(&Link::Message(message)) = link { Some(message) } else { None };
         let part = |link: Option<&Link>| if let Some(&Link::Part(part)) = link { Some(part) } else { None };
@@ -222,7 +226,7 @@ impl<V: FnMut(Event) -> Result<()>> Player<V> {
             Some(Link::Team(team)) => team.clone(),
             _ => Arc::new(Team { id, threads: vec![thread] }),
         };
-        Some(match step {
+        Some(match *step {
             Recorded::Enter(region) => Step::Enter { region, is_new: true, misses },
             Recorded::Resume(region) => Step::Enter { region, is_new: false, misses },
             Recorded::Leave(region) => Step::Leave(region),

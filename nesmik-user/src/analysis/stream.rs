@@ -10,9 +10,12 @@ use indicatif::ProgressBar;
 use super::crossing::{Crossing, Found};
 use super::{Experiment, Host};
 use crate::control::Level;
-use crate::model::{CommunicatorId, Nanos};
+use crate::model::{CommunicatorId, Nanos, RegionId};
 use crate::progress;
 use crate::recording::{Decoder, Event, Id, Remote, Step};
+
+/// Steps are decoded so many ahead, and then passed by reference: to copy one that was just written stalls the CPU.
+const READ_AHEAD: usize = 64;
 
 pub(super) struct Recorded {
     pub time: Nanos,
@@ -20,20 +23,36 @@ pub(super) struct Recorded {
     pub step: Step,
 }
 
-/// What ends a step that opens something.
-fn closer(step: &Step) -> Option<Step> {
-    match *step {
-        Step::Enter(region) | Step::Resume(region) => Some(Step::Leave(region)),
-        Step::Fork(team) => Some(Step::Join(team)),
-        Step::TeamBegin(team) => Some(Step::TeamEnd(team)),
-        _ => None,
+impl Recorded {
+    /// Leaves a step that means nothing.
+    #[inline]
+    pub fn take(&mut self) -> Step {
+        std::mem::replace(&mut self.step, Step::Miss)
+    }
+}
+
+/// What one step opens, and another closes.
+#[derive(Clone, Copy, PartialEq)]
+enum Scope {
+    Region(RegionId),
+    Fork(Id),
+    Team(Id),
+}
+
+impl Scope {
+    fn steps(self) -> (Step, Step) {
+        match self {
+            Self::Region(region) => (Step::Enter(region), Step::Leave(region)),
+            Self::Fork(team) => (Step::Fork(team), Step::Join(team)),
+            Self::Team(team) => (Step::TeamBegin(team), Step::TeamEnd(team)),
+        }
     }
 }
 
 #[derive(Clone)]
 struct Lane {
     level: Level,
-    open: Vec<Step>,
+    open: Vec<Scope>,
     /// When its counters were read: the time before last, and last.
     counted: [Nanos; 2],
 }
@@ -55,12 +74,15 @@ impl Lane {
     /// Returns whether the step fits.
     #[inline]
     fn follow(&mut self, step: &Step) -> bool {
-        match step {
-            Step::Level(level) => self.level = *level,
-            Step::Enter(_) | Step::Resume(_) | Step::Fork(_) | Step::TeamBegin(_) => self.open.push(step.clone()),
-            Step::Leave(_) | Step::Join(_) | Step::TeamEnd(_) => {
-                return self.open.pop_if(|top| closer(top).as_ref() == Some(step)).is_some();
-            }
+        let mut close = |scope| self.open.pop_if(|top| *top == scope).is_some();
+        match *step {
+            Step::Leave(region) => return close(Scope::Region(region)),
+            Step::Join(team) => return close(Scope::Fork(team)),
+            Step::TeamEnd(team) => return close(Scope::Team(team)),
+            Step::Enter(region) | Step::Resume(region) => self.open.push(Scope::Region(region)),
+            Step::Fork(team) => self.open.push(Scope::Fork(team)),
+            Step::TeamBegin(team) => self.open.push(Scope::Team(team)),
+            Step::Level(level) => self.level = level,
             _ => {}
         }
         true
@@ -76,22 +98,35 @@ struct Cursor<'a> {
     chunks: Box<dyn Iterator<Item = Result<(u64, Decoder)>> + 'a>,
     events: Decoder,
     bar: &'a ProgressBar,
+    /// The next is the last.
+    ahead: Vec<Recorded>,
 }
 
 impl Cursor<'_> {
     #[inline]
-    fn next(&mut self) -> Result<Option<Recorded>> {
-        loop {
-            let Some(Event { time, thread, mut step }) = self.events.next() else {
-                let Some((bytes, events)) = self.chunks.next().transpose()? else { return Ok(None) };
+    fn peek(&mut self) -> Result<Option<&mut Recorded>> {
+        if self.ahead.is_empty() {
+            self.read_ahead()?;
+        }
+        Ok(self.ahead.last_mut())
+    }
+
+    fn read_ahead(&mut self) -> Result<()> {
+        let (mut events, mut ahead) = (Vec::with_capacity(READ_AHEAD), std::mem::take(&mut self.ahead));
+        while ahead.is_empty() {
+            self.events.read(READ_AHEAD, &mut events);
+            if events.is_empty() {
+                let Some((bytes, events)) = self.chunks.next().transpose()? else { break };
                 self.bar.inc(bytes);
                 self.events = events;
-                continue;
-            };
-            if let (Some(()), Some(&thread)) = (self.renumber(&mut step), self.host.threads.get(&thread)) {
-                return Ok(Some(Recorded { time: self.host.time(time), thread, step }));
             }
+            events.retain_mut(|event| self.renumber(&mut event.step).is_some());
+            ahead.extend(events.drain(..).rev().filter_map(|Event { time, thread, step }| {
+                Some(Recorded { time: self.host.time(time), thread: *self.host.threads.get(&thread)?, step })
+            }));
         }
+        self.ahead = ahead;
+        Ok(())
     }
 
     #[inline]
@@ -135,11 +170,12 @@ struct Window<V> {
     visit: V,
 }
 
-impl<V: FnMut(Recorded) -> Result<()>> Window<V> {
+impl<V: FnMut(&mut Recorded) -> Result<()>> Window<V> {
     #[inline]
-    fn add(&mut self, Recorded { time, thread, mut step }: Recorded) -> Result<()> {
+    fn add(&mut self, recorded: &mut Recorded) -> Result<()> {
+        let &mut Recorded { time, thread, ref mut step } = recorded;
         self.now = self.now.max(time);
-        if let Step::Count(counter, count) = &mut step
+        if let Step::Count(counter, count) = step
             && !self.levels[usize::from(*counter)]
         {
             *count = self.lanes[thread].share_within(*count, self.now, self.times.start);
@@ -148,15 +184,15 @@ impl<V: FnMut(Recorded) -> Result<()>> Window<V> {
             self.advance()?;
         }
         let is_passed = match self.phase {
-            Phase::Before | Phase::Within => self.lanes[thread].follow(&step) && self.phase == Phase::Within,
+            Phase::Before | Phase::Within => self.lanes[thread].follow(step) && self.phase == Phase::Within,
             // What lies within the window may be matched only later.
             Phase::After => matches!(step, Step::Matched(..) | Step::Gathered(_) | Step::Unmatched(_)),
         };
-        if is_passed {
-            (self.visit)(Recorded { time: self.now.min(self.times.end) - self.times.start, thread, step })
-        } else {
-            Ok(())
+        if !is_passed {
+            return Ok(());
         }
+        recorded.time = self.now.min(self.times.end) - self.times.start;
+        (self.visit)(recorded)
     }
 
     #[cold]
@@ -166,11 +202,11 @@ impl<V: FnMut(Recorded) -> Result<()>> Window<V> {
             for (thread, lane) in self.lanes.iter().enumerate() {
                 let level = (lane.level != self.level).then_some(Step::Level(lane.level));
                 // It counts in the window, whatever it was before.
-                let open = lane
-                    .open
-                    .iter()
-                    .map(|step| if let Step::Resume(region) = *step { Step::Enter(region) } else { step.clone() });
-                level.into_iter().chain(open).try_for_each(|step| (self.visit)(Recorded { time: 0, thread, step }))?;
+                let open = lane.open.iter().map(|scope| scope.steps().0);
+                level
+                    .into_iter()
+                    .chain(open)
+                    .try_for_each(|step| (self.visit)(&mut Recorded { time: 0, thread, step }))?;
             }
         }
         if self.phase == Phase::Within && self.now > self.times.end {
@@ -181,8 +217,8 @@ impl<V: FnMut(Recorded) -> Result<()>> Window<V> {
                 lane.open
                     .iter()
                     .rev()
-                    .filter_map(closer)
-                    .try_for_each(|step| (self.visit)(Recorded { time, thread, step }))?;
+                    .map(|scope| scope.steps().1)
+                    .try_for_each(|step| (self.visit)(&mut Recorded { time, thread, step }))?;
             }
         }
         Ok(())
@@ -190,7 +226,7 @@ impl<V: FnMut(Recorded) -> Result<()>> Window<V> {
 }
 
 impl Experiment<'_> {
-    pub(super) fn stream(&self, visit: impl FnMut(Recorded) -> Result<()>) -> Result<()> {
+    pub(super) fn stream(&self, visit: impl FnMut(&mut Recorded) -> Result<()>) -> Result<()> {
         let lanes = vec![Lane { level: self.level(), open: Vec::new(), counted: [0; 2] }; self.threads.len()];
         let times = self.start..self.start.saturating_add(self.timeline_end()).min(Nanos::MAX - 1);
         let mut window = Window {
@@ -205,11 +241,13 @@ impl Experiment<'_> {
         let mut crossing = Crossing::new(self);
         self.merged(|recorded| {
             let (time, thread) = (recorded.time, recorded.thread);
-            crossing.feed(recorded).map_or(Ok(()), |recorded| window.add(recorded))?;
+            if !crossing.feed(recorded) {
+                window.add(recorded)?;
+            }
             crossing
                 .found()
                 .flat_map(Found::into_steps)
-                .try_for_each(|step| window.add(Recorded { time, thread, step }))
+                .try_for_each(|step| window.add(&mut Recorded { time, thread, step }))
         })?;
         window.now = Nanos::MAX;
         window.advance()?;
@@ -217,32 +255,30 @@ impl Experiment<'_> {
         crossing
             .found()
             .flat_map(Found::into_steps)
-            .try_for_each(|step| window.add(Recorded { time: 0, thread: 0, step }))
+            .try_for_each(|step| window.add(&mut Recorded { time: 0, thread: 0, step }))
     }
 
     /// The steps as the nodes have recorded them, in the order of time.
-    pub(super) fn merged(&self, mut visit: impl FnMut(Recorded) -> Result<()>) -> Result<()> {
+    pub(super) fn merged(&self, mut visit: impl FnMut(&mut Recorded) -> Result<()>) -> Result<()> {
         let bar = progress::bytes(self.hosts.iter().map(|host| host.recording.timeline_bytes()).sum());
-        let mut cursors = Vec::new();
-        for (host, index) in self.hosts.iter().zip(0..) {
+        let (mut cursors, mut order) = (Vec::new(), BinaryHeap::new());
+        for (index, host) in self.hosts.iter().enumerate() {
             let (hosts, chunks) = (self.hosts.len() as Id, Box::new(host.recording.chunks()));
-            let mut cursor = Cursor { host, index, hosts, chunks, events: Decoder::default(), bar: &bar };
-            cursors.push((cursor.next()?, cursor));
+            let (events, ahead) = Default::default();
+            let cursor = cursors.push_mut(Cursor { host, index: index as Id, hosts, chunks, events, bar: &bar, ahead });
+            order.extend(cursor.peek()?.map(|next| Reverse((next.time, index))));
         }
-        let mut order: BinaryHeap<_> = cursors
-            .iter()
-            .enumerate()
-            .filter_map(|(index, (next, _))| Some(Reverse((next.as_ref()?.time, index))))
-            .collect();
         while let Some(Reverse((_, index))) = order.pop() {
             // A host goes on until another's turn comes.
-            let (turn, (next, cursor)) =
-                (order.peek().map_or(Nanos::MAX, |Reverse((time, _))| *time), &mut cursors[index]);
-            while let Some(recorded) = next.take_if(|recorded| recorded.time <= turn) {
+            let (turn, cursor) = (order.peek().map_or(Nanos::MAX, |Reverse((time, _))| *time), &mut cursors[index]);
+            while let Some(recorded) = cursor.peek()? {
+                if recorded.time > turn {
+                    order.push(Reverse((recorded.time, index)));
+                    break;
+                }
                 visit(recorded)?;
-                *next = cursor.next()?;
+                cursor.ahead.truncate(cursor.ahead.len() - 1);
             }
-            order.extend(next.as_ref().map(|recorded| Reverse((recorded.time, index))));
         }
         Ok(())
     }

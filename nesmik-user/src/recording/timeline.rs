@@ -1,5 +1,6 @@
 //! The events of all threads of a node, in the order of time.
 
+use postcard::Deserializer;
 use serde::{Deserialize, Serialize};
 
 use super::{Remote, ThreadId};
@@ -63,7 +64,7 @@ impl Step {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     pub time: Nanos,
     pub thread: ThreadId,
@@ -80,10 +81,9 @@ pub struct Encoder {
 
 impl Encoder {
     pub fn push(&mut self, event: &Event) {
-        let passed = event.time - std::mem::replace(&mut self.time, event.time);
-        let mut step = event.step.clone();
-        step.change_ids(|id| *id -= std::mem::replace(&mut self.id, *id));
-        postcard::to_io(&(passed, event.thread, step), &mut self.bytes).expect("a vector takes any event");
+        let mut stored = Event { time: event.time - std::mem::replace(&mut self.time, event.time), ..event.clone() };
+        stored.step.change_ids(|id| *id -= std::mem::replace(&mut self.id, *id));
+        postcard::to_io(&stored, &mut self.bytes).expect("a vector takes any event");
     }
 }
 
@@ -99,21 +99,20 @@ impl Decoder {
     pub fn new(bytes: Vec<u8>) -> Self {
         Self { bytes, ..Self::default() }
     }
-}
 
-impl Iterator for Decoder {
-    type Item = Event;
-
-    /// Ends early at what is no event.
-    #[inline]
-    fn next(&mut self) -> Option<Event> {
-        let ((passed, thread, mut step), rest) =
-            postcard::take_from_bytes::<(_, _, Step)>(&self.bytes[self.at..]).ok()?;
-        step.change_ids(|id| {
-            self.id = self.id.wrapping_add(*id);
-            *id = self.id;
-        });
-        (self.time, self.at) = (self.time.checked_add(passed)?, self.bytes.len() - rest.len());
-        Some(Event { time: self.time, thread, step })
+    /// Adds up to so many events. Ends early at what is no event.
+    pub fn read(&mut self, count: usize, events: &mut Vec<Event>) {
+        let (first, mut bytes) = (events.len(), Deserializer::from_bytes(&self.bytes[self.at..]));
+        events.extend(std::iter::from_fn(|| Event::deserialize(&mut bytes).ok()).take(count));
+        let is_whole = events.len() - first == count;
+        self.at = self.bytes.len() - bytes.finalize().ok().filter(|_| is_whole).map_or(0, <[u8]>::len);
+        for event in &mut events[first..] {
+            self.time = self.time.saturating_add(event.time);
+            event.time = self.time;
+            event.step.change_ids(|id| {
+                self.id = self.id.wrapping_add(*id);
+                *id = self.id;
+            });
+        }
     }
 }

@@ -247,10 +247,9 @@ mod tests {
             assert!(path.metadata().unwrap().len() < limit);
             let recording = Recording::open(&path).unwrap();
             assert_eq!(recording.tables.threads[&ThreadId(0)].tree[0].calls, 20_000);
-            assert_eq!(
-                recording.chunks().flat_map(|chunk| chunk.unwrap().1).count(),
-                if has_timeline { 20_000 } else { 0 }
-            );
+            let mut events = Vec::new();
+            recording.chunks().for_each(|chunk| chunk.unwrap().1.read(usize::MAX, &mut events));
+            assert_eq!(events.len(), if has_timeline { 20_000 } else { 0 });
         }
     }
 

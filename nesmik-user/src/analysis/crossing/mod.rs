@@ -98,21 +98,27 @@ impl<'a> Crossing<'a> {
         Self { scene, messages: Messages::new(experiment), collectives: Collectives::default(), swept: 0 }
     }
 
-    /// Takes the step if it is a remote one.
+    /// Takes the step if it is a remote one, and says so.
     #[inline]
-    pub fn feed(&mut self, recorded: Recorded) -> Option<Recorded> {
-        let Recorded { time, thread, step } = recorded;
+    pub fn feed(&mut self, recorded: &mut Recorded) -> bool {
+        let Recorded { time, thread, .. } = *recorded;
         if time > self.swept.saturating_add(SWEEP_PERIOD) {
             self.sweep(time);
         }
-        let Step::Remote(remote) = step else { return Some(Recorded { time, thread, step }) };
+        let is_remote = matches!(recorded.step, Step::Remote(_));
+        if is_remote && let Step::Remote(remote) = recorded.take() {
+            self.add(time, thread, remote);
+        }
+        is_remote
+    }
+
+    fn add(&mut self, time: Nanos, thread: usize, remote: Remote) {
         self.scene.now = time;
         let host = self.scene.experiment.member_of(thread).host;
         match remote {
             Remote::Gathered(ids, turn) => self.collectives.add(Party { host, ids, turn: *turn }, &mut self.scene),
             other => self.messages.add(thread, other, &mut self.scene),
         }
-        None
     }
 
     /// Decides on what has waited long enough. At `Nanos::MAX`, that is all.

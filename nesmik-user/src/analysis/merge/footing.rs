@@ -139,7 +139,7 @@ impl Experiment<'_> {
             .saturating_sub(LEAD);
         self.merged(|recorded| {
             let (member, time) = (self.threads[recorded.thread].member, recorded.time);
-            let step = match recorded.step {
+            let step = match recorded.take() {
                 Step::Remote(Remote::Send(_, route, _)) => {
                     self.peer_of(member, route.receiver).map(|peer| (Source::Sends([member, peer]), [time; 2]))
                 }
