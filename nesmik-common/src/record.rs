@@ -82,7 +82,7 @@ wire_enum! {
         ProcessExit,
         /// The main thread has left a process that goes on.
         MainThreadExit,
-        /// A sample of the hits on the `ret`s of a function that has yet to look for its callers.
+        /// A sample of the dear hits on the exits of a function that has yet to look for its callers.
         Returned,
         /// A sample of the hits after call sites that ended a frame.
         Closed,

@@ -16,9 +16,9 @@ wire_enum! {
     pub enum Action {
         /// The start of a function.
         Enter,
-        /// A `ret`: ends the frame at this position.
+        /// A `ret`, or a way to one: ends the frame at this position if the condition holds.
         Return,
-        /// A jump into another function, or towards an exit: ends the frame at this position if the condition holds.
+        /// The same for a jump into another function.
         TailJump,
         /// Code of a caller, after the call: ends the frames below it.
         AfterCall,

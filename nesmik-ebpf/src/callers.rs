@@ -71,12 +71,17 @@ pub fn sample_call_site(thread: &Thread, site: Site, has_closed: bool, time: u64
     }
 }
 
-/// Every moment on a `ret` is dear, so this wakes the collector.
+/// Of one that is single-stepped, or has fired in vain. Every moment on those counts, so this wakes the collector.
 #[inline(always)]
-pub fn sample_return(thread: &Thread, region: u32, time: u64) {
+pub fn sample_dear_exit(thread: &Thread, site: Site, time: u64) {
+    let region = site.region();
     if is_chosen(Topic::Returned, time)
         && REGIONS.get(region).is_some_and(|state| state.flags & RegionState::REPORT_CALLERS != 0)
     {
-        wake(&Notice { region, ..notice(Topic::Returned, thread.pid, thread.tid) });
+        wake(&Notice {
+            region,
+            key: site.has(Site::STEPPED).into(),
+            ..notice(Topic::Returned, thread.pid, thread.tid)
+        });
     }
 }

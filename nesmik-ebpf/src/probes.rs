@@ -137,8 +137,8 @@ fn on_leave(hit: Hit) {
     }
     if after_call {
         callers::sample_call_site(thread, site, ended, time);
-    } else if site.is(Action::Return) {
-        callers::sample_return(thread, site.region(), time);
+    } else if site.is(Action::Return) && (site.has(Site::STEPPED) || !ends_own_frame) {
+        callers::sample_dear_exit(thread, site, time);
     }
 }
 

@@ -58,4 +58,5 @@ pub struct Instruction {
     pub reference: Option<u64>,
     /// Marks a branch target and does nothing else.
     pub is_marker: bool,
+    pub is_nop: bool,
 }

@@ -1,37 +1,33 @@
 //! The ways into and out of a function's code.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use itertools::Itertools;
 use nesmik_common::site::{Action, Site};
 
 use super::calls::slot_of_stub;
-use super::epilogues::{Epilogues, Way};
 use super::placement::{Place, cheapest};
+use super::tails::{Tails, Way};
 use crate::arch::{self, Flow, Handling, Instruction, Target};
 use crate::model::RegionId;
 use crate::symbols::{Binary, Part, part_of};
 
 /// The largest generated functions have a few megabytes.
 const MAX_FUNCTION_BYTES: u64 = 32 << 20;
-/// So many instructions take no time that a probe could show.
-const MAX_TRIVIAL: usize = 8;
 const MAX_PIECES: usize = 16;
 const MAX_TABLE_BYTES: u64 = 16 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub struct TailJump {
     pub address: u64,
-    pub target: Target,
+    pub target: u64,
     pub condition: Option<u8>,
 }
 
 impl TailJump {
     pub fn site(&self, region: RegionId) -> Site {
-        let stepped = if let Target::Direct(_) = self.target { 0 } else { Site::STEPPED };
-        Site::new(Action::TailJump, region.0).with_condition(self.condition).with(stepped)
+        Site::new(Action::TailJump, region.0).with_condition(self.condition)
     }
 }
 
@@ -42,10 +38,12 @@ pub struct Body {
     /// Runs once at the start of each call and, only if `loops`, again within it.
     pub entry: Place,
     pub loops: bool,
-    pub returns: Vec<u64>,
+    /// The direct jumps into other functions.
     pub tail_jumps: Vec<TailJump>,
-    /// For the single-stepped exits that have them, cheaper places that stand for them.
-    pub shortcuts: BTreeMap<u64, Vec<Way>>,
+    /// Where all other exits are seen. They are the exits themselves, unless the freedom is [`Freedom::Any`].
+    pub ways: Vec<Way>,
+    /// The code in which a call may have been seen to end.
+    pub tails: Vec<Range<u64>>,
 }
 
 /// How far the entry probe may move.
@@ -89,29 +87,31 @@ impl Body {
 
         let table_targets = table_targets(binary, &code, |address| within(&pieces, address));
         let mut landings = table_targets.clone();
-        let (mut returns, mut tail_jumps) = (Vec::new(), Vec::new());
-        for &Instruction { address, flow, handling, .. } in &code {
+        let (mut ways, mut tail_jumps) = (Vec::new(), Vec::new());
+        for &instruction @ Instruction { address, flow, handling, .. } in &code {
             match flow {
-                Flow::Return => returns.push(address),
+                Flow::Return => ways.push(Way::at_exit(instruction)),
                 Flow::Jump { target: Target::Direct(target), .. } if within(&pieces, target) => {
                     landings.insert(target);
                     continue;
                 }
                 Flow::Jump { target: Target::Computed { tabular: true }, .. } if !table_targets.is_empty() => continue,
-                Flow::Jump { target, condition } => {
+                Flow::Jump { target: Target::Direct(target), condition } => {
+                    tail_jumps.push(TailJump { address, target, condition })
+                }
+                Flow::Jump { target, .. } => {
                     // Go has no frame information, and no computed tail jumps either.
                     let frameless = || binary.frames().is_frameless(address).unwrap_or(!binary.is_go);
                     if matches!(target, Target::Computed { .. }) && !frameless() {
                         continue;
                     }
-                    tail_jumps.push(TailJump { address, target, condition });
+                    ways.push(Way::at_exit(instruction));
                 }
                 _ => continue,
             }
             ensure!(handling != Handling::Unsafe, "the kernel cannot probe its exit at {address:#x}");
         }
 
-        tail_jumps.sort_by_key(|jump| jump.address);
         let may_pass = |instruction: &Instruction| {
             !landings.contains(&instruction.end)
                 && match freedom {
@@ -121,50 +121,18 @@ impl Body {
                 }
         };
         let main_code = code.iter().copied().take_while(|instruction| pieces[0].contains(&instruction.address));
-        let mut entry = cheapest(main_code, may_pass).context("the kernel cannot probe its first instructions")?;
-        let mut shortcuts = BTreeMap::new();
-        if freedom == Freedom::Any {
-            let is_exit = |it: &Instruction| {
-                it.flow == Flow::Return || tail_jumps.binary_search_by_key(&it.address, |jump| jump.address).is_ok()
-            };
-            entry = sole_exit(&code, &landings)
-                .filter(|exit| entry.instruction.handling == Handling::Stepped && is_exit(&exit.instruction))
-                .unwrap_or(entry);
-            let epilogues = Epilogues::new(&code, &table_targets);
-            let mut taken: BTreeSet<u64> = tail_jumps.iter().map(|jump| jump.address).collect();
-            for (index, exit) in
-                code.iter().enumerate().filter(|(_, it)| it.handling == Handling::Stepped && is_exit(it))
-            {
-                // A probe has one meaning. An entry that also leaves is hard to remove, and a `ret` can do without.
-                let is_free = |way: &Way| {
-                    let address = way.place.instruction.address;
-                    !taken.contains(&address)
-                        && (address > entry.instruction.address
-                            || address == entry.instruction.address && exit.flow != Flow::Return)
-                };
-                let is_distinct = |ways: &[Way]| ways.iter().map(|way| way.place.instruction.address).all_unique();
-                if let Some(ways) =
-                    epilogues.ways_to(index).filter(|ways| ways.iter().all(is_free) && is_distinct(ways))
-                {
-                    taken.extend(ways.iter().map(|way| way.place.instruction.address));
-                    shortcuts.insert(exit.address, ways);
-                }
-            }
-        }
-        Ok(Self { pieces, entry, loops: landings.contains(&start), returns, tail_jumps, shortcuts })
+        let entry = cheapest(main_code, may_pass).context("the kernel cannot probe its first instructions")?;
+        code.sort_by_key(|instruction| instruction.address);
+        let tails = (freedom == Freedom::Any).then(|| Tails::of(&code, &ways, &table_targets)).flatten();
+        let taken = tail_jumps.iter().map(|jump| jump.address).collect();
+        let (ways, tails) =
+            tails.map_or((ways, Vec::new()), |it| (it.ways(entry.instruction.address, taken), it.stretches()));
+        Ok(Self { pieces, entry, loops: landings.contains(&start), tail_jumps, ways, tails })
     }
 
     pub fn start(&self) -> u64 {
         self.pieces[0].start
     }
-}
-
-/// The end of a function that is a few instructions in a row. One probe there does for its entry and its exit.
-fn sole_exit(code: &[Instruction], landings: &BTreeSet<u64>) -> Option<Place> {
-    let (last, rest) =
-        code.split_at_checked(code.iter().position(|it| it.flow != Flow::Next)?).map(|(rest, last)| (last[0], rest))?;
-    let is_plain = |it: &Instruction| it.stack_change == Some(0) && !landings.contains(&it.end);
-    (rest.len() <= MAX_TRIVIAL && rest.iter().all(is_plain)).then_some(Place { instruction: last, offset: 0 })
 }
 
 /// The code at `target`, if the jump at `from` stays within its source function.

@@ -6,17 +6,19 @@ use nesmik_common::record::Topic;
 use nesmik_common::site::{Role, Tier, caller_key};
 use nesmik_common::state::RegionState;
 
-use super::Planner;
 use super::objects::{Class, FileId};
 use super::placement::{AfterCall, after_call};
+use super::{Body, Planner};
 use crate::apis::Meaning;
 use crate::apis::annotations::{Mark, Marker};
 use crate::model::{Nanos, RegionId, now};
 
-/// After about this many returns, a function's `ret` is dear enough to look for its callers.
+/// After about this many dear hits on its exits, a function looks for its callers.
 const HOT_RETURNS: u64 = 128;
 /// A single-stepped hit costs about as much as this many others.
 const STEP: u64 = 16;
+/// What exits cost that are never single-stepped, but fire in vain now and then.
+const BRANCHES: u64 = 2;
 /// Probes after call sites are given up when so many samples show that they cost more than the function's own would.
 const MIN_SAMPLES: u32 = 32;
 /// They stay this much longer, for the threads that were past the `ret` when it got its probe.
@@ -28,11 +30,11 @@ const MAX_HOLDS: u32 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Exits {
-    /// On its `ret`s, which is always right but takes two traps. Meanwhile the entry reports its callers.
+    /// On its own exits, which is always right. If they can take more than one trap, the entry reports its callers.
     Own,
     /// After its call sites. The entry checks that each call comes from one of them, and else holds the thread.
     Callers,
-    /// On its `ret`s for good, because some call site is impossible or too dear to probe.
+    /// On its own exits for good, because some call site is impossible or too dear to probe.
     OwnForGood,
     /// Its probes are removed.
     Nowhere,
@@ -51,6 +53,8 @@ pub(super) struct RegionPlan {
     callers: BTreeSet<(FileId, u64)>,
     holds: u32,
     returns: u64,
+    /// What its own exits cost a call, in hits.
+    own_cost: u64,
     /// What the probes after its call sites have cost, in hits.
     spent: u64,
     samples: u32,
@@ -65,8 +69,30 @@ impl RegionPlan {
             // Calls into runtimes are often hot, and often end in code that their own exits do not show.
             _ => Exits::Callers,
         };
+        let own_cost = if exits == Exits::Own { 1 } else { STEP };
         let (bodies, exports, callers) = Default::default();
-        Self { exits, meaning, tier, rings, bodies, exports, callers, holds: 0, returns: 0, spent: 0, samples: 0 }
+        Self {
+            exits,
+            meaning,
+            tier,
+            rings,
+            bodies,
+            exports,
+            callers,
+            holds: 0,
+            returns: 0,
+            own_cost,
+            spent: 0,
+            samples: 0,
+        }
+    }
+
+    pub fn add_body(&mut self, file: FileId, body: &Body) {
+        self.bodies.push((file, body.start()));
+        if body.ways.iter().any(|way| !way.may_jump && way.is_dear() && way.address() != body.entry.instruction.address)
+        {
+            self.own_cost = self.own_cost.max(BRANCHES);
+        }
     }
 
     pub fn flags(&self) -> u32 {
@@ -79,9 +105,9 @@ impl RegionPlan {
         family
             | self.rings
             | match self.exits {
-                Exits::Own => RegionState::REPORT_CALLERS,
+                Exits::Own if self.own_cost > 1 => RegionState::REPORT_CALLERS,
                 Exits::Callers => RegionState::HOLD_FOR_CALLERS,
-                Exits::OwnForGood | Exits::Nowhere => 0,
+                _ => 0,
             }
     }
 }
@@ -107,7 +133,10 @@ impl Planner {
         region.returns += u64::from(topic != Topic::Idle) * topic.period();
         region.spent += u64::from(topic != Topic::Returned) * topic.period() * if is_stepped { STEP } else { 1 };
         region.samples = region.samples.saturating_add((topic != Topic::Returned).into());
-        let wasteful = region.samples >= MIN_SAMPLES && region.spent >= region.returns * STEP * 5 / 4;
+        if topic == Topic::Returned && is_stepped {
+            region.own_cost = STEP;
+        }
+        let wasteful = region.samples >= MIN_SAMPLES && region.spent >= region.returns * region.own_cost * 5 / 4;
         match region.exits {
             Exits::Own if region.returns >= HOT_RETURNS => self.set_exits(id, Exits::Callers),
             Exits::Callers if wasteful => self.set_exits(id, Exits::OwnForGood),

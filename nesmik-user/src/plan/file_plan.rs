@@ -7,12 +7,11 @@ use nesmik_common::site::{Action, Role, Site, Tier};
 
 use super::body::{Body, Freedom};
 use super::calls::CallIndex;
-use super::epilogues::Way;
 use super::exits::{Exits, RegionPlan};
 use super::hooks;
 use super::placement::Place;
 use super::select::mpi_abi;
-use crate::arch::Target;
+use super::tails::Way;
 use crate::model::RegionId;
 use crate::symbols::Binary;
 
@@ -80,7 +79,7 @@ impl FilePlan {
     /// The call of a thread that is at `address`.
     pub fn open_at(&self, address: u64) -> Option<Open> {
         self.body_at(address)
-            .filter(|_| !self.is_entering(address))
+            .filter(|it| !self.is_entering(address) && !it.body.tails.iter().any(|tail| tail.contains(&address)))
             .map(|it| Open { region: it.region, stage: it.stage })
     }
 
@@ -145,8 +144,8 @@ impl FilePlan {
 
     fn exits(&self, binary: &Binary, probed: &Probed, region: &RegionPlan) -> Vec<(u64, Site)> {
         let Probed { region: id, body, .. } = probed;
-        let mut sites = Vec::new();
         if region.meaning.outlasts_jumps() {
+            let mut sites = Vec::new();
             if region.exits != Exits::Callers {
                 final_exits(binary, body, *id, MAX_TAIL_JUMPS, &mut sites);
             }
@@ -155,42 +154,26 @@ impl FilePlan {
                 .map(|(at, site)| (at, site.with_offset(region.meaning.is_outlined().into())))
                 .collect();
         }
-        let on_returns = region.exits != Exits::Callers;
-        let returns = body.returns.iter().filter(|&&address| on_returns || address == body.entry.instruction.address);
-        sites.extend(returns.map(|&address| (address, Site::new(Action::Return, id.0).with(Site::STEPPED))));
-        let is_later_stage = |target| match target {
-            Target::Direct(start) => {
-                self.bodies.get(&start).is_some_and(|it| it.region == *id && it.stage > probed.stage)
-            }
-            _ => false,
+        let is_needed = |way: &&Way| {
+            region.exits != Exits::Callers || way.may_jump || way.address() == body.entry.instruction.address
         };
-        for jump in body.tail_jumps.iter().filter(|jump| !is_later_stage(jump.target)) {
-            sites.push((jump.address, jump.site(*id)));
-        }
-        let shorten = |(address, site): (u64, Site)| match body.shortcuts.get(&address) {
-            Some(ways) => ways
-                .iter()
-                .map(|Way { place, condition }| {
-                    (place.instruction.address, place.site(Action::TailJump, id.0).with_condition(*condition))
-                })
-                .collect(),
-            None => vec![(address, site)],
-        };
-        sites.into_iter().flat_map(shorten).collect()
+        let is_later_stage =
+            |start| self.bodies.get(&start).is_some_and(|it| it.region == *id && it.stage > probed.stage);
+        let jumps =
+            body.tail_jumps.iter().filter(|jump| !is_later_stage(jump.target)).map(|it| (it.address, it.site(*id)));
+        body.ways.iter().filter(is_needed).map(|way| (way.address(), way.site(*id))).chain(jumps).collect()
     }
 }
 
 /// The exits of a call that goes on in the code that it jumps to.
 fn final_exits(binary: &Binary, body: &Body, region: RegionId, jumps_left: u32, sites: &mut Vec<(u64, Site)>) {
-    sites
-        .extend(body.returns.iter().map(|&address| (address, Site::new(Action::Return, region.0).with(Site::STEPPED))));
+    let early = |way: &Way| if way.may_jump { Site::EARLY } else { 0 };
+    sites.extend(body.ways.iter().map(|way| (way.address(), way.site(region).with(early(way)))));
     let mut followed = BTreeMap::new();
     for jump in &body.tail_jumps {
-        let is_followed = *followed.entry(jump.target).or_insert_with(|| match jump.target {
-            Target::Direct(start) if jumps_left > 0 => Body::analyse(binary, start, Freedom::PastMarker)
-                .map(|next| final_exits(binary, &next, region, jumps_left - 1, sites))
-                .is_ok(),
-            _ => false,
+        let is_followed = *followed.entry(jump.target).or_insert_with(|| {
+            let next = (jumps_left > 0).then(|| Body::analyse(binary, jump.target, Freedom::PastMarker).ok()).flatten();
+            next.map(|next| final_exits(binary, &next, region, jumps_left - 1, sites)).is_some()
         });
         if !is_followed {
             let site = jump.site(region).with(Site::EARLY);

@@ -8,7 +8,6 @@ mod alarms;
 mod body;
 mod calls;
 mod catalog;
-mod epilogues;
 mod exits;
 mod file_plan;
 mod hooks;
@@ -17,6 +16,7 @@ mod outlined;
 mod placement;
 mod planner;
 mod select;
+mod tails;
 mod unmatched;
 
 pub use alarms::Alarms;

@@ -128,7 +128,8 @@ impl Planner {
     }
 
     pub(super) fn add_body(&mut self, file: FileId, probed: Probed) {
-        self.regions[probed.region.index()].bodies.push((file, probed.body.start()));
+        self.regions[probed.region.index()].add_body(file, &probed.body);
+        self.changed_regions.insert(probed.region);
         self.added_bodies.push((file, probed.body.start(), probed.region));
         self.plans[file.0 as usize].add(probed);
     }

@@ -38,6 +38,7 @@ pub fn decode(bytes: &[u8], address: u64) -> impl Iterator<Item = Option<Instruc
             clobbers,
             reference: reference(&raw),
             is_marker: raw.code() == Code::Endbr64,
+            is_nop: raw.mnemonic() == Mnemonic::Nop,
         }))
     })
 }
