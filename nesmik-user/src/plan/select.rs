@@ -1,6 +1,7 @@
 //! Picks the functions of a file that are to be regions.
 
 use std::collections::{BTreeMap, HashSet};
+use std::panic::resume_unwind;
 
 use anyhow::{Result, anyhow};
 use nesmik_common::arch::REGISTER_ARGUMENTS;
@@ -158,20 +159,21 @@ impl Selector {
             let stage = aliases().filter_map(|it| stage(binary.name(it))).max().unwrap_or(0);
             Chosen { name, meaning, address, exports, stage, body }
         };
-        let found = picks.into_iter().map(|(address, (name, meaning, symbol))| {
+        let class = file.class;
+        let found = in_parallel(&picks.into_iter().collect::<Vec<_>>(), |&(address, (ref name, meaning, symbol))| {
             let arguments = usize::from(meaning.capture(&name.plain).arguments).min(REGISTER_ARGUMENTS);
             let freedom = match meaning {
-                _ if file.class == Class::System => Freedom::PastMarker,
+                _ if class == Class::System => Freedom::PastMarker,
                 Meaning::Function if !binary.is_go => Freedom::Any,
                 _ => Freedom::Keeping((1 << arguments) - 1),
             };
-            describe(symbol, name, meaning, address, Body::analyse(binary, address, freedom))
+            describe(symbol, name.clone(), meaning, address, Body::analyse(binary, address, freedom))
         });
         let unresolved = unresolved.into_iter().map(|(symbol, name)| {
             let reason = anyhow!("it is an IFUNC whose implementations are not in this file");
             describe(symbol, name, Meaning::Function, symbol.address, Err(reason))
         });
-        found.chain(unresolved).collect()
+        found.into_iter().chain(unresolved).collect()
     }
 
     /// The entry points of MPI, OpenMP and the annotation interfaces. Every binding of MPI passes through C's once.
@@ -242,5 +244,16 @@ pub fn mpi_abi(binary: &Binary) -> Option<Abi> {
         _ if binary.file_name().starts_with("libmpi_abi") => Abi::Standard,
         Some(_) => Abi::OpenMpi,
         None => Abi::Mpich,
+    })
+}
+
+/// A launched job waits meanwhile. One that runs should not lose many CPUs.
+fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    const MAX_THREADS: usize = 8;
+    const MIN_ITEMS: usize = 256;
+    std::thread::scope(|scope| {
+        let parts = items.chunks(items.len().div_ceil(MAX_THREADS).max(MIN_ITEMS));
+        let threads: Vec<_> = parts.map(|part| scope.spawn(|| part.iter().map(&work).collect::<Vec<_>>())).collect();
+        threads.into_iter().flat_map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic))).collect()
     })
 }

@@ -23,6 +23,12 @@ fn ours(bench: &Bench, options: &str) -> Result<f64> {
     cost(bench, &format!("{} -f work {options} -- ./calls", bench.trace_all()))
 }
 
+/// In microseconds, on an emulated instruction.
+pub fn empty_hit(bench: &Bench) -> Result<f64> {
+    build(bench, "-fcf-protection=none")?;
+    cost(bench, "bpftrace -e 'uprobe:./calls:work {}' -c ./calls")
+}
+
 pub fn run(bench: &Bench) -> Result<()> {
     let bpftrace = |script: &str| cost(bench, &format!("bpftrace -e '{script}' -c ./calls"));
     for (what, flags, target) in [
@@ -36,7 +42,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     }
     // The least that any tracer without return probes can pay: two hits on emulated instructions, and no work.
     compare("That call: ours / two empty probe hits", "µs", "1.25 at most", 5, || {
-        Ok([ours(bench, "")?, 2.0 * bpftrace("uprobe:./calls:work {}")?])
+        Ok([ours(bench, "")?, 2.0 * empty_hit(bench)?])
     })?;
     compare("That call: ours / uftrace, which cannot attach", "µs", "", 3, || {
         Ok([ours(bench, "")?, cost(bench, "uftrace record -P work ./calls 0.1")?])

@@ -9,6 +9,10 @@ use super::calls::bpftrace_script;
 use super::{Bench, number_after, source};
 
 const FUNCTIONS: usize = 50;
+/// The machine's speed drifts, so the untraced time is the median of so many runs, the last just before the traced ones.
+const BASELINES: usize = 5;
+/// In a virtual machine a single step costs 20 empty hits. Half of that tells whether most calls take one.
+const STEPPED_HITS: f64 = 10.0;
 const GOOGLETEST: &str = "/usr/src/googletest/googletest";
 
 struct Program {
@@ -99,42 +103,50 @@ impl Program {
 
         let (line, seconds) =
             (format!("{} {}", self.line, self.rounds), |output: String| number_after(&output, "Loop time of"));
-        let untraced = (0..5)
-            .map(|_| seconds(self.output(bench, &line)?))
-            .collect::<Result<Vec<_>>>()?
-            .into_iter()
-            .fold(f64::MAX, f64::min);
+        let baseline = || seconds(self.output(bench, &line)?);
+        let mut baselines = (1..BASELINES).map(|_| baseline()).collect::<Result<Vec<_>>>()?;
+        let floor = super::calls::empty_hit(bench)?;
         let mut costs = Vec::new();
         for (calls, symbol) in calls {
             if costs.len() == FUNCTIONS {
                 break;
             }
+            baselines.push(baseline()?);
+            let mut recent = baselines[baselines.len() - BASELINES..].to_vec();
+            let untraced = *recent.select_nth_unstable_by(BASELINES / 2, f64::total_cmp).1;
             let script = bpftrace_script(&format!("./{}", self.file), &format!("\"{symbol}\""));
             let Ok(theirs) = self.output(bench, &format!("bpftrace -e '{script}' -c '{line}'")) else {
                 eprintln!("skipped: bpftrace cannot trace {symbol}");
                 continue;
             };
-            let [theirs, ours] = [theirs, self.traced(bench, &symbol, self.rounds)?]
-                .map(|output| seconds(output).map(|it| (it - untraced) * 1e6 / calls as f64));
-            let pair = [theirs?, ours?];
+            // Noise must not make a call cheaper than its traps: two for bpftrace, and at least one for us.
+            let cost =
+                |output, hits: f64| seconds(output).map(|it| ((it - untraced) * 1e6 / calls as f64).max(hits * floor));
+            let pair = [cost(theirs, 2.0)?, cost(self.traced(bench, &symbol, self.rounds)?, 1.0)?];
             eprintln!("{:7.2} {:7.2} µs, {calls} calls of {symbol}", pair[0], pair[1]);
             costs.push(pair);
         }
-        let mean = |figure: fn(&[f64; 2]) -> f64| {
-            (costs.iter().map(|pair| figure(pair).ln()).sum::<f64>() / costs.len() as f64).exp()
-        };
-        let ratios = || costs.iter().map(|[theirs, ours]| theirs / ours);
-        let range = [ratios().fold(f64::MAX, f64::min), ratios().fold(0.0, f64::max)];
-        let what =
-            format!("The {} most called functions of {}, geometric mean: bpftrace / ours", costs.len(), self.what);
-        super::print_row(
-            &what,
-            mean(|it| it[0] / it[1]),
-            range,
-            [mean(|it| it[0]), mean(|it| it[1])],
-            "µs",
-            self.target,
-        );
+        let what = format!("The {} most called functions of {}, geometric mean", costs.len(), self.what);
+        show_means(&format!("{what}: bpftrace / ours"), self.target, &costs);
+        let is_stepped = |cost: f64| cost > STEPPED_HITS * floor;
+        for (what, theirs, ours) in [
+            ("only bpftrace single-steps", Some(true), false),
+            ("neither single-steps", Some(false), false),
+            ("we single-step", None, true),
+        ] {
+            let fits = |it: &&[f64; 2]| is_stepped(it[1]) == ours && theirs.is_none_or(|own| is_stepped(it[0]) == own);
+            let part: Vec<_> = costs.iter().filter(fits).copied().collect();
+            if !part.is_empty() {
+                show_means(&format!("Of those, the {} that {what}", part.len()), "", &part);
+            }
+        }
         Ok(())
     }
+}
+
+fn show_means(what: &str, target: &str, costs: &[[f64; 2]]) {
+    let means = [0, 1].map(|side| (costs.iter().map(|pair| pair[side].ln()).sum::<f64>() / costs.len() as f64).exp());
+    let ratios = || costs.iter().map(|[theirs, ours]| theirs / ours);
+    let range = [ratios().fold(f64::MAX, f64::min), ratios().fold(0.0, f64::max)];
+    super::print_row(what, means[0] / means[1], range, means, "µs", target);
 }

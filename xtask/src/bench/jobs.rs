@@ -49,7 +49,14 @@ pub fn lammps(bench: &Bench) -> Result<()> {
             Ok(times)
         })?;
     }
-    Ok(())
+    // Through a copy of the library, so that no other process meets the probes.
+    bench.sh("mkdir -p copy; cp /usr/lib/x86_64-linux-gnu/libmpi.so.40 copy")?;
+    let probes = ["Send", "Irecv", "Wait"]
+        .map(|call| format!("uprobe:copy/libmpi.so.40:PMPI_{call}, uretprobe:copy/libmpi.so.40:PMPI_{call} {{}}"));
+    let floor = format!("LD_LIBRARY_PATH=$PWD/copy bpftrace -e '{}' -c '/usr/bin/env {melt}'", probes.join(" "));
+    compare("The same with empty probes on its three hot MPI calls, by bpftrace / untraced", "s", "", 5, || {
+        Ok([loop_time(bench, &floor)?, loop_time(bench, &melt)?])
+    })
 }
 
 pub fn whole_library(bench: &Bench) -> Result<()> {
@@ -71,7 +78,7 @@ pub fn whole_library(bench: &Bench) -> Result<()> {
 
 pub fn hpcc(bench: &Bench) -> Result<()> {
     bench.sh(
-        "sed -E 's/^1000( +Ns)/5000\\1/; s/^2( +Ps)/1\\1/' /usr/share/doc/hpcc/examples/_hpccinf.txt >hpccinf.txt",
+        "sed -E 's/^1000( +Ns)/5800\\1/; s/^2( +Ps)/1\\1/' /usr/share/doc/hpcc/examples/_hpccinf.txt >hpccinf.txt",
     )?;
     bench.sh(&format!("gcc -O2 -shared -fPIC {} -o inside.so", source("inside.c")))?;
     let (job, mut efficiencies) = (format!("{MPIRUN} hpcc"), Vec::new());
