@@ -9,9 +9,10 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use anyhow::Result;
-use itertools::Itertools;
+use itertools::{EitherOrBoth, Itertools};
 use nesmik_common::site::{Role, Site, Tier};
 use nesmik_common::state::Switch;
+use rustc_hash::FxHashSet;
 
 use super::tracefs::{Event, Tracefs};
 use super::{Maps, multi};
@@ -99,13 +100,16 @@ impl Links {
         // Without cookies, an entry that also leaves cannot tell a second firing from a second call.
         let is_fragile = |site: Site| is_tracefs && site.has(Site::LEAVES) && site.tier() == Tier::Region;
         let group = self.groups.entry((file, role)).or_default();
-        let added: Vec<_> = sites
-            .iter()
-            .filter(|(at, site)| group.sites.get(at) != Some(site))
-            .map(|(&at, &site)| (at, site))
-            .collect();
+        let (mut added, mut dropped) = (Vec::new(), FxHashSet::default());
+        for change in group.sites.iter().merge_join_by(&sites, |old, new| old.cmp(new)) {
+            match change {
+                EitherOrBoth::Left((&offset, _)) => _ = dropped.insert(offset),
+                EitherOrBoth::Right((&offset, &site)) => added.push((offset, site)),
+                EitherOrBoth::Both(..) => {}
+            }
+        }
         added.iter().try_for_each(|&(offset, site)| maps.set_site(file, role, offset, site))?;
-        let is_planned = |(offset, site): &(u64, Site)| sites.get(offset) == Some(site);
+        let is_planned = |(offset, _): &(u64, Site)| !dropped.contains(offset);
         let mut lost = Vec::new();
         // By generation.
         let mut added: Vec<_> = added.into_iter().map(|site| (0, site)).collect();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use nesmik_common::capture::Abi;
 use nesmik_common::site::{Action, Role, Site, Tier};
 
@@ -84,7 +85,7 @@ impl FilePlan {
     }
 
     pub fn sites(&self, binary: &Binary, role: Role, regions: &[RegionPlan]) -> Sites {
-        let mut sites: BTreeMap<u64, Site> = BTreeMap::new();
+        let mut sites: Vec<(u64, Site)> = Vec::new();
         let bodies = self
             .bodies
             .values()
@@ -94,29 +95,19 @@ impl FilePlan {
             _ if self.barred => {}
             Role::Enter => sites.extend(bodies.map(|(probed, region)| self.entry(binary, probed, region))),
             Role::Leave => {
-                for (&(region, _), place) in &self.call_sites {
-                    // The first region keeps a shared site, so that later ones change nothing.
-                    if let Some(place) = place {
-                        let site =
-                            sites.entry(place.instruction.address).or_insert(place.site(Action::AfterCall, region.0));
-                        *site = site.with_tier(regions[region.index()].tier);
-                    }
+                for (&(id, _), place) in &self.call_sites {
+                    let site = |it: Place| it.site(Action::AfterCall, id.0).with_tier(regions[id.index()].tier);
+                    sites.extend(place.map(|place| (place.instruction.address, site(place))));
                 }
-                // Inserted last, because an exit ends all that a site after a call would, and more.
                 for (probed, region) in bodies {
-                    let entry = probed.body.entry.instruction.address;
-                    for (address, exit) in
-                        self.exits(binary, probed, region).into_iter().filter(|(address, _)| *address != entry)
-                    {
-                        let is_after_call =
-                            sites.get(&address).is_some_and(|it| it.is(Action::AfterCall) || it.has(Site::AFTER_CALL));
-                        let tier = sites.get(&address).map_or(region.tier, |it| it.tier().max(region.tier));
-                        sites.insert(
-                            address,
-                            exit.with(if is_after_call { Site::AFTER_CALL } else { 0 }).with_tier(tier),
-                        );
-                    }
+                    let exits = self.exits(binary, probed, region).into_iter();
+                    let exits = exits.filter(|(address, _)| *address != probed.body.entry.instruction.address);
+                    sites.extend(exits.map(|(address, exit)| (address, exit.with_tier(region.tier))));
                 }
+                sites.sort_by_key(|&(address, _)| address);
+                let join =
+                    |a: (u64, Site), b: (u64, Site)| if a.0 == b.0 { Ok((a.0, shared(a.1, b.1))) } else { Err((a, b)) };
+                sites = sites.into_iter().coalesce(join).collect();
             }
             Role::Runtime => sites.extend(
                 self.control_flow.iter().chain(&self.loader).map(|&(at, site)| (at, site.with_tier(Tier::Kept))),
@@ -163,6 +154,17 @@ impl FilePlan {
             body.tail_jumps.iter().filter(|jump| !is_later_stage(jump.target)).map(|it| (it.address, it.site(*id)));
         body.ways.iter().filter(is_needed).map(|way| (way.address(), way.site(*id))).chain(jumps).collect()
     }
+}
+
+/// One site for two on an instruction. An exit ends all that a site after a call would, and more; otherwise the first
+/// region keeps the site, so that later ones change nothing.
+fn shared(first: Site, second: Site) -> Site {
+    let site = match (first.is(Action::AfterCall) || first.has(Site::AFTER_CALL), second.is(Action::AfterCall)) {
+        (_, true) => first,
+        (true, false) => second.with(Site::AFTER_CALL),
+        (false, false) => second,
+    };
+    site.with_tier(first.tier().max(second.tier()))
 }
 
 /// The exits of a call that goes on in the code that it jumps to.
