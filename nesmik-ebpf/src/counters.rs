@@ -58,19 +58,14 @@ fn read_event(events: &PerfEventArray<u32>, has_failed: &mut u64) -> u64 {
     value.counter
 }
 
-#[inline(always)]
-fn arrive(meter: &mut Meter) {
-    for_events(meter, |meter, index, count| meter.arrival[index] = count);
-    meter.turns += 1;
-}
-
 #[raw_tracepoint]
 fn on_switch(context: RawTracePointContext) -> u32 {
     if let Some(meter) = entry(&METERS, &(bpf_get_current_pid_tgid() as u32)).filter(|meter| meter.turns != 0) {
         for_events(meter, |meter, index, count| meter.totals[index] += count.wrapping_sub(meter.arrival[index]));
     }
     if let Some(meter) = entry(&METERS, &Task(context.arg(2)).kernel_tid()) {
-        arrive(meter);
+        for_events(meter, |meter, index, count| meter.arrival[index] = count);
+        meter.turns += 1;
     }
     0
 }
@@ -109,7 +104,14 @@ pub fn write(pid: u32, tid: u32, time: u64) {
 fn write_reading(pid: u32, tid: u32, time: u64) -> bool {
     let Some(meter) = meter(bpf_get_current_pid_tgid() as u32) else { return false };
     if meter.turns == 0 {
-        arrive(meter);
+        for_events(meter, |meter, index, count| meter.values[index] = count);
+        // A read can end in a preemption, which leaves a newer arrival.
+        let meter = core::hint::black_box(&mut *meter);
+        if meter.turns == 0 {
+            let events = meter.arrival.len();
+            meter.arrival.copy_from_slice(&meter.values[..events]);
+            meter.turns = 1;
+        }
     }
     let turns = core::hint::black_box(&mut *meter).turns;
     for_events(meter, |it, index, count| it.values[index] = it.totals[index] + count.wrapping_sub(it.arrival[index]));
