@@ -11,6 +11,7 @@ use super::placement::{AfterCall, after_call};
 use super::{Body, Planner};
 use crate::apis::Meaning;
 use crate::apis::annotations::{Mark, Marker};
+use crate::arch::Handling;
 use crate::model::{Nanos, RegionId, now};
 
 /// After about this many dear hits on its exits, a function looks for its callers.
@@ -210,16 +211,18 @@ impl Planner {
         }
     }
 
-    /// Returns whether the return to `address` will be seen.
+    /// Returns whether the return to `address` will be seen, at no greater cost than on the function's own exits.
     fn cover(&mut self, id: RegionId, file: FileId, address: u64) -> bool {
         let (plan, binary) = (&mut self.plans[file.0 as usize], &self.files[file].binary);
         if plan.call_sites.contains_key(&(id, address)) {
             return true;
         }
+        let has_cheaper = self.regions[id.index()].own_cost < STEP;
         let place = match after_call(binary, address) {
             _ if plan.barred => return false,
             AfterCall::Impossible => return false,
             AfterCall::NeverReturns => None,
+            AfterCall::Probe(place) if place.instruction.handling != Handling::Emulated && has_cheaper => return false,
             AfterCall::Probe(place) => Some(place),
         };
         plan.call_sites.insert((id, address), place);
