@@ -108,7 +108,7 @@ def read_otf2():
     anchor = str(FOLDER / "traces.otf2")
     printed = subprocess.run(["otf2-print", "--silent", "-Werror", anchor], check=False, capture_output=True)
     assert not printed.returncode and not printed.stderr, printed
-    stacks, requests = Stacks(), set()
+    stacks, requests, stand_ins = Stacks(), set(), collections.Counter()
     sends, receives, collectives, teams = [], [], collections.defaultdict(list), collections.Counter()
     counts, sockets, sampled = collections.Counter(), Sockets(), collections.Counter()
     with otf2.reader.open(anchor) as trace:
@@ -126,6 +126,8 @@ def read_otf2():
             elif isinstance(event, events.Enter):
                 stacks.enter(location, event.time, event.region.name)
             elif isinstance(event, events.Leave):
+                name, since, _ = stacks.open[location][-1]
+                stand_ins[name] += name in ("MPI_Init", "MPI_Finalize") and since == event.time
                 stacks.leave(location, event.time, event.region.name)
             elif hasattr(event, "msg_tag"):
                 comm, is_send = event.communicator, hasattr(event, "receiver")
@@ -150,6 +152,8 @@ def read_otf2():
     ranks = {thread["rank"] for thread in PROFILE["threads"]} - {None}
     assert stacks.calls["MPI_Init"] + stacks.calls["MPI_Init_thread"] >= len(ranks)
     assert stacks.calls["MPI_Finalize"] >= len(ranks)
+    # A rank whose own is not in the trace has one of no length.
+    stacks.calls -= stand_ins
     stacks.check(on_timeline())
     assert sorted(sends) == sorted(receives), "half messages"
     for comm, calls in collectives.items():
