@@ -287,7 +287,7 @@ impl Tracker {
             }
             if self.planner.changed_regions.is_empty() && self.planner.changed_sites.is_empty() {
                 self.report();
-                self.links.close_retired();
+                self.links.close_retired(&mut self.maps)?;
                 return Ok(lacked);
             }
         }

@@ -10,7 +10,7 @@ use std::thread::JoinHandle;
 
 use anyhow::Result;
 use itertools::{EitherOrBoth, Itertools};
-use nesmik_common::site::{Role, Site, Tier};
+use nesmik_common::site::{Action, Role, Site, Tier};
 use nesmik_common::state::Switch;
 use rustc_hash::FxHashSet;
 
@@ -67,6 +67,8 @@ pub struct Links {
     groups: HashMap<(FileId, Role), Group>,
     /// What is no longer planned, but stays until its replacement is attached.
     retired: Vec<ProbeSet>,
+    /// The same for an exit that becomes a mere site after a call. Without cookies, an instruction has only one meaning.
+    weakened: Vec<(FileId, u64)>,
     /// The tiers below this one are out.
     lowest: Tier,
     closer: Closer,
@@ -79,6 +81,7 @@ impl Links {
             programs,
             groups: HashMap::new(),
             retired: Vec::new(),
+            weakened: Vec::new(),
             lowest: Tier::Runtime,
             closer: Closer::new(),
         }
@@ -108,7 +111,13 @@ impl Links {
                 EitherOrBoth::Both(..) => {}
             }
         }
-        added.iter().try_for_each(|&(offset, site)| maps.set_site(file, role, offset, site))?;
+        for &(offset, site) in &added {
+            if site.is(Action::AfterCall) && dropped.contains(&offset) {
+                self.weakened.push((file, offset));
+            } else {
+                maps.set_site(file, role, offset, site)?;
+            }
+        }
         let is_planned = |(offset, _): &(u64, Site)| !dropped.contains(offset);
         let mut lost = Vec::new();
         // By generation.
@@ -196,10 +205,15 @@ impl Links {
     }
 
     /// Call once everything planned is attached.
-    pub fn close_retired(&mut self) {
+    pub fn close_retired(&mut self, maps: &mut Maps) -> Result<()> {
         for set in std::mem::take(&mut self.retired) {
             self.closer.close_set(set);
         }
+        for (file, offset) in self.weakened.drain(..) {
+            let site = self.groups.get(&(file, Role::Leave)).and_then(|group| group.sites.get(&offset));
+            site.map_or(Ok(()), |&site| maps.set_site(file, Role::Leave, offset, site))?;
+        }
+        Ok(())
     }
 
     pub fn forget(&mut self, ended: Pid) {
