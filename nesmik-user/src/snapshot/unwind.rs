@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use object::{Object, ObjectSection};
 
-use crate::arch::{FRAME_POINTER, PROGRAM_COUNTER, RETURN_ADDRESS_BYTES, Registers, STACK_POINTER};
+use crate::arch::{BREAKPOINT, FRAME_POINTER, PROGRAM_COUNTER, RETURN_ADDRESS_BYTES, Registers, STACK_POINTER};
 use crate::model::Tid;
 use crate::plan::{Class, FileId, Files, Layout};
 use crate::symbols::{FrameInfo, Step};
@@ -22,6 +22,15 @@ pub struct StackFrame {
     pub returns_to: Option<(FileId, u64)>,
 }
 
+/// How a walk up the stack has ended, most convincing first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum End {
+    Outermost,
+    /// At a return address of zero: some threads start so, but any wrong slot may hold that too.
+    Null,
+    Lost,
+}
+
 pub struct Unwinder<'a> {
     memory: Memory,
     files: &'a Files,
@@ -35,7 +44,21 @@ impl<'a> Unwinder<'a> {
     }
 
     /// Returns the frames, and whether they are all. `copy` holds the top of the stack as it was with `registers`.
-    pub fn unwind(&self, mut registers: Registers, copy: &[u8]) -> (Vec<StackFrame>, bool) {
+    pub fn unwind(&self, registers: Registers, copy: &[u8]) -> (Vec<StackFrame>, bool) {
+        // A thread just behind a breakpoint may have carried out its instruction, or only trapped.
+        let (mut trapped, mut before) = (registers, [0; BREAKPOINT.len()]);
+        trapped.set(PROGRAM_COUNTER, registers.program_counter().wrapping_sub(BREAKPOINT.len() as u64));
+        self.memory.read(trapped.program_counter(), &mut before);
+        let own = self.walk(registers, copy);
+        let other = (before == BREAKPOINT).then(|| self.walk(trapped, copy));
+        // Too low a slot has a saved register, and too high a one may have a stale return address.
+        let rank = |(frames, end): &(Vec<StackFrame>, End)| (*end, frames.first().map(|frame| frame.position));
+        let (frames, end) = other.filter(|other| rank(other) < rank(&own)).unwrap_or(own);
+        let starts_in_file = frames.first().is_none_or(|frame| frame.at.is_some());
+        (frames, end == End::Outermost || end == End::Null && starts_in_file)
+    }
+
+    fn walk(&self, mut registers: Registers, copy: &[u8]) -> (Vec<StackFrame>, End) {
         let top = registers.stack_pointer();
         let read = |address: u64| {
             let copied = copy.get(address.wrapping_sub(top) as usize..).and_then(|bytes| bytes.first_chunk());
@@ -60,14 +83,15 @@ impl<'a> Unwinder<'a> {
                     frames.push(StackFrame { at, position, returns_to });
                     (registers, is_running) = (caller, interrupted);
                 }
-                Some(_) => return (frames, true),
+                Some(Step::Caller { .. }) => return (frames, End::Null),
+                Some(Step::Outermost) => return (frames, End::Outermost),
                 None => {
                     frames.push(StackFrame { at, position: u64::MAX, returns_to: None });
-                    return (frames, false);
+                    return (frames, End::Lost);
                 }
             }
         }
-        (frames, false)
+        (frames, End::Lost)
     }
 
     /// For code without frame information.

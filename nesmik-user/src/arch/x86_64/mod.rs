@@ -11,6 +11,9 @@ pub const ELF_ARCHITECTURE: object::Architecture = object::Architecture::X86_64;
 /// How far a frame's position lies below its canonical frame address.
 pub const RETURN_ADDRESS_BYTES: u64 = 8;
 
+/// What the kernel writes over a probed instruction. Its trap leaves the program counter behind it, for a moment.
+pub const BREAKPOINT: [u8; 1] = [0xCC];
+
 /// `mov rsp, r8`, with which glibc's `longjmp` changes the stack.
 pub const LONG_JUMP_MARK: &[u8] = &[0x4c, 0x89, 0xc4];
 
