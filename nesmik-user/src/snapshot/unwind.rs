@@ -51,8 +51,10 @@ impl<'a> Unwinder<'a> {
         self.memory.read(trapped.program_counter(), &mut before);
         let own = self.walk(registers, copy);
         let other = (before == BREAKPOINT).then(|| self.walk(trapped, copy));
-        // Too low a slot has a saved register, and too high a one may have a stale return address.
-        let rank = |(frames, end): &(Vec<StackFrame>, End)| (*end, frames.first().map(|frame| frame.position));
+        // Too low a slot has a saved register, which is in no file; too high a one may have a stale return address.
+        let rank = |(frames, end): &(Vec<StackFrame>, End)| {
+            (*end, frames.iter().filter(|frame| frame.at.is_none()).count(), frames.first().map(|frame| frame.position))
+        };
         let (frames, end) = other.filter(|other| rank(other) < rank(&own)).unwrap_or(own);
         let starts_in_file = frames.first().is_none_or(|frame| frame.at.is_some());
         (frames, end == End::Outermost || end == End::Null && starts_in_file)
