@@ -1,4 +1,4 @@
-/* All that the report shows, on 2 ranks: uneven work, teams, messages, a rare long call, and a hostile name. */
+/* All that the report shows, on 2 ranks: uneven work, teams, messages, rare long calls, and a hostile name. */
 #include "own.h"
 
 #include <mpi.h>
@@ -52,7 +52,7 @@ int main(void) {
     t_prepare(rank);
     for (int step = 0; step < 3; step++) t_step(rank);
     nesmik_region_start(hostile), usleep(100000), nesmik_region_stop(hostile);
-    for (int tick = 0; tick < 2000; tick++) t_tick(rank == 1 && tick == 1234);
+    for (int tick = 0; tick < 2000; tick++) t_tick(rank == 1 && tick % 700 == 534);
     t_untraced();
     return MPI_Finalize();
 }

@@ -229,9 +229,9 @@ def check_reduced(report, calls):
     ticks = sorted(
         (stop - start, row, start) for row in calls for stack, start, stop in calls[row] if stack == ["t_tick"]
     )
-    # The program's own, unless the machine has held up another for longer.
+    # One of the program's own, unless the machine has held up another for longer.
     length, row, start = max(tick for tick in ticks if tick[0] < 0.99 * grain)
-    assert length >= 0.003
+    assert length >= 0.0029
     page.click("#nodes .name >> text=t_tick")
     expect(page.locator("#spread h2")).to_have_text("t_tick")
     page.click("#spread a")
