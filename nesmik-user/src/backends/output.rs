@@ -2,16 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::fs::{File, Permissions};
-use std::io::{BufWriter, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use rustix::fs::{Advice, fadvise};
 use serde::{Serialize, Serializer};
 
 use super::Settings;
 
 const BUFFER_BYTES: usize = 256 << 10;
+const CACHED_BYTES: u64 = 16 << 20;
 
 #[derive(Clone)]
 pub struct Output<'a> {
@@ -24,7 +26,7 @@ pub struct Output<'a> {
 }
 
 impl Output<'_> {
-    pub fn file(&self, name: impl AsRef<Path>, write: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<()> {
+    pub fn file(&self, name: impl AsRef<Path>, write: impl FnOnce(&mut BufWriter<Draft>) -> Result<()>) -> Result<()> {
         write_file(&self.folder.join(name), write)
     }
 
@@ -88,12 +90,34 @@ impl<F: Fn() -> I, I: IntoIterator<Item = (K, V)>, K: Serialize, V: Serialize> S
     }
 }
 
-pub fn write_file(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<()> {
+/// A file that does not fill the page cache: the memory is the job's, and fresh pages cost more than the writing does.
+pub struct Draft<'a> {
+    file: &'a File,
+    written: u64,
+}
+
+impl Write for Draft<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let (count, before) = (self.file.write(bytes)?, self.written);
+        self.written += count as u64;
+        // This starts the write-back, and frees the pages that an earlier one has reached.
+        if self.written / CACHED_BYTES > before / CACHED_BYTES {
+            let _ = fadvise(self.file, self.written.saturating_sub(4 * CACHED_BYTES), None, Advice::DontNeed);
+        }
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
+pub fn write_file(path: &Path, write: impl FnOnce(&mut BufWriter<Draft>) -> Result<()>) -> Result<()> {
     let create = || {
         let folder = std::path::absolute(path)?.parent().context("it names no file")?.to_owned();
         std::fs::create_dir_all(&folder)?;
         let draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
-        let mut writer = BufWriter::with_capacity(BUFFER_BYTES, draft.as_file());
+        let mut writer = BufWriter::with_capacity(BUFFER_BYTES, Draft { file: draft.as_file(), written: 0 });
         write(&mut writer)?;
         writer.flush()?;
         drop(writer);

@@ -11,7 +11,7 @@ const CALLS_PER_ROUND: u64 = 8;
 
 pub fn run(bench: &Bench) -> Result<()> {
     bench.sh(&format!("mpicc.mpich -O2 {} -o exchange", root().join("tests/programs/exchange.c").display()))?;
-    for (millions, rounds) in [(1, 3), (10, 1)] {
+    for millions in [1, 10] {
         let calls = millions * 1_000_000;
         // The job has every CPU, so it pauses for the tracer to keep up.
         bench.sh(&format!(
@@ -29,11 +29,15 @@ pub fn run(bench: &Bench) -> Result<()> {
         let convert = |backend| format!("{} convert out -b {backend}", bench.tool);
         bench.sh(&convert("Paraver"))?;
         ensure!(bench.json("out/profile.json")?["lost_events"] == 0, "events were lost");
-        for (backend, target) in [("Paraver", "0.4 at most"), ("OTF2", "0.4 at most")] {
+        for (backend, output) in [("Paraver", "trace.prv"), ("OTF2", "traces")] {
             let (_, peak) = bench.seconds_and_megabytes(&convert(backend))?;
             let what = format!("{backend}, {millions} million calls, in {peak:.0} MB: ours / `gzip -1` of the `.prv`");
-            compare(&what, "s", target, rounds, || {
-                Ok([bench.seconds(&convert(backend))?, bench.seconds("gzip -1 <out/trace.prv >/dev/null")?])
+            compare(&what, "s", "0.4 at most", 3, || {
+                // The disk has nothing left to do, and no earlier output to free.
+                bench.sh(&format!("rm -r out/{output}; sync"))?;
+                let ours = bench.seconds(&convert(backend))?;
+                bench.sh("cat out/trace.prv >/dev/null")?;
+                Ok([ours, bench.seconds("gzip -1 <out/trace.prv >/dev/null")?])
             })?;
         }
     }

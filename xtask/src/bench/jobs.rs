@@ -78,7 +78,7 @@ pub fn whole_library(bench: &Bench) -> Result<()> {
 
 pub fn hpcc(bench: &Bench) -> Result<()> {
     bench.sh(
-        "sed -E 's/^1000( +Ns)/5800\\1/; s/^2( +Ps)/1\\1/' /usr/share/doc/hpcc/examples/_hpccinf.txt >hpccinf.txt",
+        "sed -E 's/^1000( +Ns)/5750\\1/; s/^2( +Ps)/1\\1/' /usr/share/doc/hpcc/examples/_hpccinf.txt >hpccinf.txt",
     )?;
     bench.sh(&format!("gcc -O2 -shared -fPIC {} -o inside.so", source("inside.c")))?;
     let (job, mut efficiencies) = (format!("{MPIRUN} hpcc"), Vec::new());
