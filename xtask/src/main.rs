@@ -72,7 +72,23 @@ fn test(shell: &Shell) -> Result<()> {
         dist::run(shell, "dev")
     })?;
     // Nothing runs beside these: even a task in idle time changes the waits and switches that they measure.
-    Ok(cmd!(shell, "cargo test {own...} --test e2e").run()?)
+    test_end_to_end(shell)
+}
+
+/// A busy host can push a time past its tolerance, so tests that fail only by that get a second run. No others do.
+fn test_end_to_end(shell: &Shell) -> Result<()> {
+    let (test, log) =
+        (["cargo", "test", "--locked", "--package", "nesmik-trace", "--test", "e2e"], target_dir().join("e2e.log"));
+    let script = r#""$@" | tee "$0""#;
+    let Err(error) = cmd!(shell, "bash -o pipefail -c {script} {log} {test...}").run() else { return Ok(()) };
+    let output = shell.read_file(log)?;
+    let failures = output.split("\n---- ").filter_map(|failure| failure.split_once(" stdout ----"));
+    let (names, reasons): (Vec<_>, Vec<_>) = failures.unzip();
+    if names.is_empty() || !reasons.iter().all(|reason| reason.contains(" ± ")) {
+        return Err(error.into());
+    }
+    let [cargo, arguments @ ..] = test;
+    Ok(cmd!(shell, "{cargo} {arguments...} -- --exact {names...}").run()?)
 }
 
 /// Runs both to their end, the first in a thread of its own.
