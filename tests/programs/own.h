@@ -11,6 +11,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
+#include <termios.h>
 #include <unistd.h>
 
 #ifdef __clang__
@@ -53,6 +54,9 @@ static void own_print_names(int path) {
 }
 
 static void own_print(void) {
+    /* Open MPI gives a rank a terminal, which would pass on a line and its end apart, with another rank's between. */
+    struct termios mode;
+    if (!tcgetattr(1, &mode)) mode.c_oflag &= ~OPOST, tcsetattr(1, TCSANOW, &mode);
     for (int path = 1; path <= own->last; path++) {
         printf("path %ld", own->paths[path].count);
         own_print_names(path);
