@@ -41,9 +41,7 @@ pub struct PeakOffsets {
 pub struct Meter {
     /// What the thread had counted when it last left a CPU.
     pub totals: [u64; MAX_EVENTS],
-    /// What its CPU had counted when it came.
-    pub arrival: [u64; MAX_EVENTS],
-    /// How often it has come.
+    /// How often it has left one.
     pub turns: u64,
     pub has_failed: u64,
     // These two go to the ring as one.

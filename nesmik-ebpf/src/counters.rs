@@ -6,9 +6,9 @@ use aya_ebpf::bindings::{BPF_F_CURRENT_CPU, bpf_perf_event_value};
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::helpers::generated::bpf_perf_event_read_value;
 use aya_ebpf::macros::{map, raw_tracepoint};
-use aya_ebpf::maps::PerfEventArray;
+use aya_ebpf::maps::{PerCpuArray, PerfEventArray};
 use aya_ebpf::programs::RawTracePointContext;
-use nesmik_common::counters::{MAX_FIELDS, MAX_VALUES, Meter, Values};
+use nesmik_common::counters::{MAX_EVENTS, MAX_FIELDS, MAX_VALUES, Meter, Values};
 use nesmik_common::record::{Kind, Record};
 use nesmik_common::state::Config;
 
@@ -16,6 +16,23 @@ use crate::maps::{BLANK_METER, METERS, config, config_at, entry};
 use crate::memory::kernel;
 use crate::rings::{record, write_bytes};
 use crate::task::Task;
+
+/// A CPU's events as of its last context switch. They are kept by CPU, and not by thread, because some kernels do not
+/// report every switch: a thread that comes unseen then gets only what the task before it has counted.
+#[repr(C)]
+struct Turn {
+    start: [u64; MAX_EVENTS],
+    has_failed: u64,
+}
+
+#[map]
+static TURNS: PerCpuArray<Turn> = PerCpuArray::with_max_entries(1, 0);
+
+#[inline(always)]
+fn turn() -> Option<&'static mut Turn> {
+    // SAFETY: the value is this CPU's own, and a program stays on its CPU.
+    TURNS.get_ptr_mut(0).map(|turn| unsafe { &mut *turn })
+}
 
 #[inline(always)]
 pub fn are_wanted() -> bool {
@@ -37,10 +54,10 @@ macro_rules! events {
 
         /// Passes on what this CPU has counted of each event.
         #[inline(always)]
-        fn for_events(meter: &mut Meter, take: impl Fn(&mut Meter, usize, u64)) {
+        fn for_events(turn: &mut Turn, mut take: impl FnMut(&mut Turn, usize, u64)) {
             $(if $index >= config!(counters.events) { return; }
-            let count = read_event(&$name, &mut meter.has_failed);
-            take(meter, $index, count);)*
+            let count = read_event(&$name, &mut turn.has_failed);
+            take(turn, $index, count);)*
         }
     };
 }
@@ -59,13 +76,17 @@ fn read_event(events: &PerfEventArray<u32>, has_failed: &mut u64) -> u64 {
 }
 
 #[raw_tracepoint]
-fn on_switch(context: RawTracePointContext) -> u32 {
-    if let Some(meter) = entry(&METERS, &(bpf_get_current_pid_tgid() as u32)).filter(|meter| meter.turns != 0) {
-        for_events(meter, |meter, index, count| meter.totals[index] += count.wrapping_sub(meter.arrival[index]));
-    }
-    if let Some(meter) = entry(&METERS, &Task(context.arg(2)).kernel_tid()) {
-        for_events(meter, |meter, index, count| meter.arrival[index] = count);
-        meter.turns += 1;
+fn on_switch(_: RawTracePointContext) -> u32 {
+    let Some(turn) = turn() else { return 0 };
+    match entry(&METERS, &(bpf_get_current_pid_tgid() as u32)) {
+        Some(meter) => {
+            for_events(turn, |turn, index, count| {
+                meter.totals[index] += count.wrapping_sub(core::mem::replace(&mut turn.start[index], count));
+            });
+            meter.turns += 1;
+            meter.has_failed |= turn.has_failed;
+        }
+        None => for_events(turn, |turn, index, count| turn.start[index] = count),
     }
     0
 }
@@ -102,26 +123,18 @@ pub fn write(pid: u32, tid: u32, time: u64) {
 
 #[inline(never)]
 fn write_reading(pid: u32, tid: u32, time: u64) -> bool {
-    let Some(meter) = meter(bpf_get_current_pid_tgid() as u32) else { return false };
-    if meter.turns == 0 {
-        for_events(meter, |meter, index, count| meter.values[index] = count);
-        // A read can end in a preemption, which leaves a newer arrival.
-        let meter = core::hint::black_box(&mut *meter);
-        if meter.turns == 0 {
-            let events = meter.arrival.len();
-            meter.arrival.copy_from_slice(&meter.values[..events]);
-            meter.turns = 1;
-        }
-    }
+    let (Some(meter), Some(turn)) = (meter(bpf_get_current_pid_tgid() as u32), turn()) else { return false };
     let turns = core::hint::black_box(&mut *meter).turns;
-    for_events(meter, |it, index, count| it.values[index] = it.totals[index] + count.wrapping_sub(it.arrival[index]));
+    for_events(turn, |turn, index, count| {
+        meter.values[index] = meter.totals[index] + count.wrapping_sub(turn.start[index]);
+    });
     // A thread that was preempted just now has mixed two turns. Its next reading makes up for this one.
     if core::hint::black_box(&mut *meter).turns != turns {
         return false;
     }
     read_usage(Task::current(), &mut meter.values);
     let bytes = 8 * (config!(counters.values) as usize).min(MAX_VALUES);
-    let flags = u8::from(meter.has_failed != 0) * Record::UNREAD;
+    let flags = u8::from(meter.has_failed | turn.has_failed != 0) * Record::UNREAD;
     meter.record = Record { length: bytes as u16, flags, ..record(Kind::Reading, time, pid, tid) };
     let start = (&raw const *meter).cast::<u8>().wrapping_add(offset_of!(Meter, record));
     // SAFETY: the values follow the record.
