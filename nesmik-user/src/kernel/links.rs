@@ -112,7 +112,7 @@ impl Links {
             }
         }
         for &(offset, site) in &added {
-            if site.is(Action::AfterCall) && dropped.contains(&offset) {
+            if is_tracefs && site.is(Action::AfterCall) && dropped.contains(&offset) {
                 self.weakened.push((file, offset));
             } else {
                 maps.set_site(file, role, offset, site)?;
@@ -206,13 +206,12 @@ impl Links {
 
     /// Call once everything planned is attached.
     pub fn close_retired(&mut self, maps: &mut Maps) -> Result<()> {
-        for set in std::mem::take(&mut self.retired) {
-            self.closer.close_set(set);
-        }
+        // First, or such an exit would for a moment end its own call and the one before it, whose exit has gone.
         for (file, offset) in self.weakened.drain(..) {
             let site = self.groups.get(&(file, Role::Leave)).and_then(|group| group.sites.get(&offset));
             site.map_or(Ok(()), |&site| maps.set_site(file, Role::Leave, offset, site))?;
         }
+        self.retired.drain(..).for_each(|set| self.closer.close_set(set));
         Ok(())
     }
 
