@@ -87,16 +87,16 @@ impl Catchers {
         for cpu in cpus.into_iter().dedup() {
             let (post, inbox) = channel();
             let mailbox = Mailbox(post, eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?.into());
-            let catcher =
-                Catcher { holds: holds.clone(), mailbox: mailbox.clone(), inbox, caught: sender.clone(), cpus };
+            let (holds, caught) = (holds.clone(), sender.clone());
+            mailboxes.push(mailbox.clone());
             let mut allowed = CpuSet::new();
             allowed.set(cpu as usize);
             std::thread::Builder::new().name(THREAD_NAME.into()).spawn(move || {
                 let _ = sched_setaffinity(None, &allowed);
                 hurry();
-                catcher.run(if preempt_others() { MAX_AGE } else { MAX_YIELD_AGE })
+                let max_yield_age = if preempt_others() { MAX_AGE } else { MAX_YIELD_AGE };
+                Catcher { holds, mailbox, inbox, caught, cpus, max_yield_age }.run()
             })?;
-            mailboxes.push(mailbox);
         }
         Ok(Self { holds, mailboxes })
     }
@@ -127,18 +127,19 @@ struct Catcher {
     inbox: Receiver<Option<Tid>>,
     caught: Sender<Stimulus>,
     cpus: [u32; 2],
+    max_yield_age: u64,
 }
 
 impl Catcher {
     /// When this thread ends, the kernel releases what it still holds.
-    fn run(self, max_yield_age: u64) -> Option<()> {
+    fn run(self) -> Option<()> {
         let ring = self.holds.lock().ok()?.as_fd().try_clone_to_owned().ok()?;
         let mut releasing = Vec::new();
         loop {
             let mut sources = [PollFd::new(&ring, PollFlags::IN), PollFd::new(&self.mailbox.1, PollFlags::IN)];
             let _ = poll(&mut sources, (!releasing.is_empty()).then_some(&RETRY));
             let _ = rustix::io::read(&self.mailbox.1, &mut [0; 8]);
-            while let Some(caught) = self.catch(max_yield_age) {
+            while let Some(caught) = self.catch() {
                 self.caught.send(Stimulus::Caught(caught)).ok()?;
             }
             loop {
@@ -152,23 +153,23 @@ impl Catcher {
         }
     }
 
-    fn catch(&self, max_yield_age: u64) -> Option<Caught> {
+    fn catch(&self) -> Option<Caught> {
         // To sleep on the lock would give our CPU back to a thread that has yielded it.
         let start = now();
         let spin = std::iter::repeat_with(|| self.holds.try_lock().ok()).take_while(|_| now() - start < MAX_AGE);
         let mut holds = spin.flatten().next().or_else(|| self.holds.lock().ok())?;
         holds.answer(|notice, wait| {
-            let is_waiting = wait.is_some_and(|wait| self.is_waiting(&notice, wait, max_yield_age));
+            let is_waiting = wait.is_some_and(|wait| self.is_waiting(&notice, wait));
             Caught { notice, stop: is_waiting.then(|| self.stop(Tid(notice.tid))).flatten() }
         })
     }
 
     /// Whether the thread has not run any of its own code since the notice.
-    fn is_waiting(&self, notice: &Notice, wait: Wait, max_yield_age: u64) -> bool {
+    fn is_waiting(&self, notice: &Notice, wait: Wait) -> bool {
         let is_queued_here = || crate::targets::queued_on(Tid(notice.tid)).is_some_and(|cpu| self.cpus.contains(&cpu));
         match wait.yielded {
             0 => now() - notice.time < MAX_AGE,
-            time => is_queued_here() && now() - time < max_yield_age,
+            time => is_queued_here() && now() - time < self.max_yield_age,
         }
     }
 
