@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal;
 
-use crate::harness::{GCC, Lab, MPICH, MPIS, assert_near, builds, traced_paths, wait_until};
+use crate::harness::{GCC, Lab, MPICH, MPIS, assert_near, builds, has_two_cpus, traced_paths, wait_until};
 
 #[test]
 fn core_call_paths_are_those_of_a_launched_run() {
@@ -38,7 +38,9 @@ fn a_thread_that_is_hitting_probes_all_the_while() {
 }
 
 fn check_hung_job(lab: &Lab, mpi: crate::harness::Mpi) {
-    let job = lab.start_gated(&mpi.job(4, "hung.c"), 1);
+    // Three ranks spin.
+    let manners = if has_two_cpus() { "" } else { "nice -n 19" };
+    let job = lab.start_gated(&format!("{manners} {}", mpi.job(4, "hung.c")), 1);
     let expected = "3 ranks in MPI_Recv from solve < main (ranks 0,2-3)\nrank 1 in usleep from gate < solve < main\n";
     wait_until(expected, || lab.ok(&format!("nesmik-trace status --pid {}", job.pid())).stdout == expected);
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::harness::{Finished, GCC, GUEST, Lab, OPEN_MPI, SOFTWARE, assert_near};
+use crate::harness::{Finished, GCC, GUEST, Lab, OPEN_MPI, SOFTWARE, assert_near, has_two_cpus};
 
 const TIMELINES: &str = "-b OTF2,Paraver,Perfetto";
 
@@ -40,10 +40,8 @@ fn assert_usage(lab: &Lab, program: &Finished) {
         time / 1e3,
         time * 0.05e-3,
     );
-    assert!(
-        spin["ru_utime"].as_u64() > spin["ru_stime"].as_u64() && spin["cpu-migrations"].as_u64() >= Some(6 * 6),
-        "{spin}"
-    );
+    assert!(spin["ru_utime"].as_u64() > spin["ru_stime"].as_u64(), "{spin}");
+    assert_eq!(spin["cpu-migrations"].as_u64() >= Some(6 * 6), has_two_cpus(), "{spin}");
     assert_near(&counters(lab, "t_run")["ru_maxrss"], own(program, "t_run", "ru_maxrss"), 2500.0);
     lab.profile().assert_exact("counters");
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use itertools::{Itertools, iproduct};
 use serde_json::Value;
 
-use crate::harness::{GCC, GUEST, Lab, MPICH, SOFTWARE, assert_near};
+use crate::harness::{GCC, GUEST, Lab, MPICH, SOFTWARE, assert_near, has_two_cpus};
 
 pub const MEMORY: &str = "--uncore UNC_M_CAS_COUNT:RD,UNC_M_CAS_COUNT:WR";
 const INTEL: [(&str, &str); 2] = [("format/event", "config:0-7"), ("format/umask", "config:8-15")];
@@ -86,7 +86,7 @@ pub fn write_mess(lab: &Lab) {
 fn assert_pressed(node: &Value) {
     // In the emulator, time passes between reading a counter and reading the clock.
     let jitter = if std::env::var_os(GUEST).is_some() { 10.0 } else { 1.0 };
-    assert_near(&node["bandwidth_gb_s"], 256.0, 3.0 * jitter);
+    assert_near(&node["bandwidth_gb_s"], if has_two_cpus() { 256.0 } else { 128.0 }, 3.0 * jitter);
     assert_near(&node["stress"], 0.8 * 0.5 + 0.2 * 0.5, 0.01 * jitter);
 }
 

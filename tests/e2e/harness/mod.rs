@@ -22,6 +22,11 @@ pub fn checkout() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
+/// The virtual machine has one.
+pub fn has_two_cpus() -> bool {
+    std::thread::available_parallelism().unwrap().get() > 1
+}
+
 /// What `cargo xtask test` has installed.
 pub fn installed(path: &str) -> String {
     Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("tools").join(path).display().to_string()

@@ -1,6 +1,6 @@
 //! Trees that stand in for the PMUs and the powercap zones of sysfs, in a mount namespace.
 
-use super::Lab;
+use super::{Lab, has_two_cpus};
 
 pub const SOFTWARE: u32 = 1;
 
@@ -35,10 +35,10 @@ impl Sysfs<'_> {
         self.folder(&format!("class/powercap/{zone}"), &files)
     }
 
-    /// Two controllers, for which each of two CPUs is a socket. A nanosecond is a read, and a page fault a write.
+    /// Two controllers, for which each of up to two CPUs is a socket. A nanosecond is a read, and a page fault a write.
     pub fn live_memory(self) -> Self {
         let files = [
-            ("cpumask", "0,1"),
+            ("cpumask", if has_two_cpus() { "0,1" } else { "0" }),
             ("format/event", "config:0-7"),
             ("events/cas_count_read", "event=0"),
             ("events/cas_count_write", "event=2"),
