@@ -13,7 +13,7 @@ use nesmik_common::state::Switch;
 use crate::hold::hold;
 use crate::maps::{LOST_EVENTS, MAPPINGS, METERS, PROCESSES, SEEDS, THREADS, config, count, entry, switch};
 use crate::memory::now;
-use crate::rings::{notice, notify, record, write};
+use crate::rings::{notice, notify, record, wake, write};
 use crate::task::Task;
 use crate::thread::Thread;
 use crate::{counters, stack};
@@ -111,7 +111,8 @@ fn on_exit(context: RawTracePointContext) -> u32 {
         write(&record(Kind::ProcessExit, now(), pid, tid));
         notify(&notice(Topic::ProcessExit, pid, tid));
     } else if tid == pid && !task.process_is_ending() {
-        notify(&notice(Topic::MainThreadExit, pid, tid));
+        // Until the collector has anchored the process's probes, another tracer that leaves takes them along.
+        wake(&notice(Topic::MainThreadExit, pid, tid));
     }
     0
 }

@@ -22,7 +22,7 @@ fn short_lived_children_of_a_running_program() {
 
 #[test]
 fn threads_by_the_thousand_after_the_main_one_has_left() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let line = format!("env THREADS=3000 {}", GCC.program("threads.c"));
     lab.check_paths("t_*", &line);
     lab.assert_paths(&lab.trace_attached(&line, 1, TIMELINE).0);

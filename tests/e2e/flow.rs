@@ -26,7 +26,9 @@ fn core_fibers() {
 
 #[test]
 fn threads_that_exit_or_are_cancelled() {
-    check_all_builds("threads.c");
+    // No other tracer may leave just as the main thread does.
+    let lab = Lab::alone();
+    builds().iter().for_each(|build| lab.check_paths("t_*", &build.program("threads.c")));
 }
 
 #[test]
