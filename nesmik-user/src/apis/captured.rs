@@ -18,7 +18,10 @@ impl Captured {
         while let Some((&[section, _, low, high], rest)) = pieces.split_first_chunk::<HEAD_BYTES>()
             && let Some((bytes, rest)) = rest.split_at_checked(u16::from_le_bytes([low, high]).into())
         {
-            self.sections.get_mut(usize::from(section)).into_iter().for_each(|section| section.extend(bytes));
+            self.sections
+                .get_mut(usize::from(section))
+                .into_iter()
+                .for_each(|section| section.extend_from_slice(bytes));
             pieces = rest;
         }
     }
@@ -52,9 +55,11 @@ impl Captured {
         self.sections[1 + READS].first_chunk().map(|&bytes| u64::from_ne_bytes(bytes))
     }
 
-    /// The element at `index` of an array of numbers that have `size` bytes.
+    /// The element at `index` of an array of numbers that have `size` bytes: 4 or 8.
     pub fn number(&self, argument: u8, size: u32, index: usize) -> Option<u64> {
-        let bytes = self.memory(argument).chunks_exact(size as usize).nth(index)?;
-        Some(bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
+        match size {
+            4 => self.memory(argument).as_chunks().0.get(index).map(|&bytes| u32::from_ne_bytes(bytes).into()),
+            _ => self.memory(argument).as_chunks().0.get(index).map(|&bytes| u64::from_ne_bytes(bytes)),
+        }
     }
 }

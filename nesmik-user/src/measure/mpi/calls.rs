@@ -1,6 +1,9 @@
 //! Reads the MPI calls of one process, and keeps track of its requests.
 
+use std::collections::hash_map::Entry;
+
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::Network;
 use super::messages::Filter;
@@ -20,8 +23,8 @@ enum Intent {
     Collective(Collective),
 }
 
-/// A send and a receive, or either, or a collective.
-#[derive(Clone, Copy, Default)]
+/// A send and a receive, or either, or a collective. It is large and moves often, so it is kept in a box.
+#[derive(Clone, Default)]
 struct Request {
     parts: [Option<(Seat, Intent)>; 2],
     /// Of the parts that are under way, with where they began.
@@ -37,9 +40,9 @@ pub struct Caller {
     pub library: Library,
     pub rank: Option<Rank>,
     /// By handle, oldest first. Sends that finish at once can share one.
-    requests: FxHashMap<u64, Vec<Request>>,
+    requests: FxHashMap<u64, SmallVec<[Box<Request>; 1]>>,
     /// Per thread, what its open call has begun.
-    open: FxHashMap<Tid, Request>,
+    open: FxHashMap<Tid, Box<Request>>,
 }
 
 /// The things that every step of a call needs.
@@ -57,9 +60,9 @@ impl Scene<'_> {
         self.captured.number(argument, self.library.abi().handle_bytes(), index)
     }
 
-    /// The requests that the call was given.
-    fn handles(&self) -> Vec<u64> {
-        (0..).map_while(|index| self.handle(self.signature.at.requests, index)).collect()
+    /// How many requests the call was given.
+    fn requests(&self) -> usize {
+        self.captured.memory(self.signature.at.requests).len() / self.library.abi().handle_bytes() as usize
     }
 
     fn int(&self, argument: u8, index: usize) -> Option<i32> {
@@ -75,7 +78,7 @@ impl Scene<'_> {
     }
 
     /// `None` if its communicator is unknown.
-    fn request(&self) -> Option<Request> {
+    fn request(&self) -> Option<Box<Request>> {
         let (at, constants) = (&self.signature.at, constants(self.library.abi()));
         let seat = self.network.seat(self.captured.argument(at.communicator))?;
         let sizes = Sizes { signature: self.signature, captured: self.captured };
@@ -106,28 +109,29 @@ impl Scene<'_> {
                 (is_any || rank(at.source).is_some()).then(|| Intent::Receive(Filter { source: rank(at.source), tag }))
             }
         };
-        let parts = [send, other].map(|intent| Some((seat, intent?)));
-        Some(Request { parts, is_persistent: self.signature.form == Form::Persistent, ..Request::default() })
+        let parts = [send.map(|it| (seat, it)), other.map(|it| (seat, it))];
+        Some(Box::new(Request { parts, is_persistent: self.signature.form == Form::Persistent, ..Request::default() }))
     }
 
     fn start(&mut self, request: &mut Request) {
         request.is_cancelling = false;
-        request.active = request.parts.map(|part| {
-            let id = match part? {
-                (seat, Intent::Send(envelope)) => self.network.send(seat, envelope, self.origin, self.log)?,
-                (seat, Intent::Collective(collective)) => {
-                    self.network.begin_collective(seat, collective, self.origin, self.log)
+        for (part, active) in request.parts.iter().zip(&mut request.active) {
+            let id = match *part {
+                None => None,
+                Some((seat, Intent::Send(envelope))) => self.network.send(seat, envelope, self.origin, self.log),
+                Some((seat, Intent::Collective(collective))) => {
+                    Some(self.network.begin_collective(seat, collective, self.origin, self.log))
                 }
-                (seat, Intent::Receive(filter)) => {
+                Some((seat, Intent::Receive(filter))) => {
                     let id = self.network.post(seat, filter, self.log);
                     if self.signature.form != Form::Blocking || self.signature.action != Action::Exchange {
                         self.log.trace(self.origin, Step::Post(id));
                     }
-                    id
+                    Some(id)
                 }
             };
-            Some((id, self.origin))
-        });
+            *active = id.map(|id| (id, self.origin));
+        }
     }
 
     /// The sender and the tag.
@@ -140,8 +144,8 @@ impl Scene<'_> {
     fn complete(&mut self, request: &mut Request, status: Option<usize>) {
         let was_cancelled = status.and_then(|status| Some(self.status(status)?.get(self.library.cancelled?)? & 1 != 0));
         let is_void = status.is_none() || request.is_cancelling && was_cancelled == Some(true);
-        for (part, active) in request.parts.into_iter().zip(std::mem::take(&mut request.active)) {
-            let Some(((seat, intent), (id, began))) = part.zip(active) else { continue };
+        for (part, active) in request.parts.iter().zip(&mut request.active) {
+            let Some((&(seat, ref intent), (id, began))) = part.as_ref().zip(active.take()) else { continue };
             match intent {
                 Intent::Send(Envelope { is_request: false, .. }) => {}
                 Intent::Send(_) => self.log.trace(self.origin, Step::Complete(id)),
@@ -191,8 +195,11 @@ impl Caller {
                 self.open.insert(tid, request);
             }
             Action::Start => {
-                for handle in scene.handles() {
-                    match self.requests.get_mut(&handle).and_then(|it| it.last_mut()) {
+                for index in 0..scene.requests() {
+                    match scene
+                        .handle(signature.at.requests, index)
+                        .and_then(|it| self.requests.get_mut(&it)?.last_mut())
+                    {
                         Some(request) => scene.start(request),
                         None => scene.log.count(origin, Tally::UnknownCall, 1),
                     }
@@ -213,7 +220,7 @@ impl Caller {
                 let Some(bytes) = (Sizes { signature, captured }).block(signature.at.send) else { return };
                 origin.node.into_iter().for_each(|node| scene.log.count(origin, Tally::Bytes(volume, node), bytes));
                 scene.log.trace(origin, Step::Moved(volume, bytes));
-                self.open.insert(tid, Request::default());
+                self.open.insert(tid, Box::default());
             }
             _ => {}
         }
@@ -221,16 +228,17 @@ impl Caller {
 
     /// What the handle stood for when `call` began: another thread may have got it since the call freed it.
     /// A persistent request stays, inactive, unless it is freed.
-    fn take(&mut self, handle: u64, call: Id, is_freed: bool) -> Option<Request> {
-        let requests = self.requests.get_mut(&handle)?;
+    fn take(&mut self, handle: u64, call: Id, is_freed: bool) -> Option<Box<Request>> {
+        let Entry::Occupied(mut entry) = self.requests.entry(handle) else { return None };
+        let requests = entry.get_mut();
         let index = requests.iter().rposition(|request| request.made < call)?;
-        let request = requests[index];
-        if request.is_persistent && !is_freed {
-            requests[index].active = [None; 2];
-        } else if requests.len() == 1 {
-            self.requests.remove(&handle);
-        } else {
-            requests.remove(index);
+        if requests[index].is_persistent && !is_freed {
+            let inactive = Request { active: [None; 2], ..*requests[index] };
+            return Some(std::mem::replace(&mut requests[index], inactive.into()));
+        }
+        let request = requests.remove(index);
+        if requests.is_empty() {
+            entry.remove();
         }
         Some(request)
     }
@@ -287,24 +295,28 @@ impl Caller {
         };
         match scene.handle(at.made, 0) {
             Some(handle) => {
-                self.requests.entry(handle).or_default().push(Request { made: scene.log.new_id(), ..request })
+                request.made = scene.log.new_id();
+                self.requests.entry(handle).or_default().push(request);
             }
             None => scene.complete(&mut request, (at.made == 0).then_some(0)),
         }
     }
 
     fn complete(&mut self, call: Id, count: usize, scene: &mut Scene) {
-        let (at, handles) = (scene.signature.at, scene.handles());
-        let indices: Vec<usize> = match at.indices {
-            0 => (0..handles.len()).collect(),
-            _ => (0..if at.outcount == 0 { 1 } else { count })
-                .filter_map(|it| scene.int(at.indices, it)?.try_into().ok())
-                .collect(),
+        let at = scene.signature.at;
+        let completed = match (at.indices, at.outcount) {
+            (0, _) => scene.requests(),
+            (_, 0) => 1,
+            _ => count.min(scene.requests()),
         };
-        for (status, index) in indices.into_iter().enumerate() {
-            let Some(&handle) = handles.get(index).filter(|&&handle| handle != self.library.null_request) else {
-                continue;
+        for status in 0..completed {
+            let index = if at.indices == 0 {
+                Some(status)
+            } else {
+                scene.int(at.indices, status).and_then(|it| it.try_into().ok())
             };
+            let handle = index.and_then(|index| scene.handle(at.requests, index));
+            let Some(handle) = handle.filter(|&handle| handle != self.library.null_request) else { continue };
             match self.take(handle, call, false) {
                 Some(mut request) => scene.complete(&mut request, Some(status)),
                 None => self.missed(1, scene),

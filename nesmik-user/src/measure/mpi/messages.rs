@@ -16,6 +16,8 @@ const SETTLING_TIME: Nanos = 1_000_000_000;
 const MAX_SETTLING: usize = 1 << 10;
 /// Per receiver. Some programs take a new tag for every message.
 const MAX_REMEMBERED: usize = 1 << 12;
+/// So many of a receiver's channels stay while they are empty, so that its usual messages need no new memory.
+const KEPT_CHANNELS: usize = 32;
 
 /// A sender's rank and a tag.
 type Address = (u32, i32);
@@ -310,7 +312,7 @@ impl Inbox {
                 None => half.abandon(Tally::UnmatchedReceive, log),
             }
         }
-        if channel.sends.is_empty() {
+        if channel.sends.is_empty() && self.channels.len() > KEPT_CHANNELS {
             self.channels.remove(&address);
         }
     }
