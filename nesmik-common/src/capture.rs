@@ -177,6 +177,12 @@ impl CallState {
         self.values[usize::from(index) % self.values.len()]
     }
 
+    /// Of its values.
+    #[inline(always)]
+    pub fn bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.values)
+    }
+
     /// Puts what is known of a handle in its place. Argument 0 gets a topology's numbers of neighbours.
     #[inline(always)]
     pub fn put(&mut self, handle: Handle, known: &Known, read: impl FnOnce(u64) -> Option<u64>) {
@@ -194,13 +200,12 @@ impl CallState {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Scratch {
-    /// The last call, as it was made.
-    pub entered: CallState,
-    /// The call whose exit is awaited. Calls within it may be captured meanwhile.
-    pub awaited: CallState,
+    /// The last call that has nothing to read on exit, and the last that has. Calls within that may be captured meanwhile.
+    pub calls: [CallState; 2],
     pub on_exit: [Read; READS + 1],
     // The copy in progress.
-    pub call: CallState,
+    /// An index of `calls`.
+    pub current: u64,
     pub reads: [Read; READS + 1],
     pub address: u64,
     pub left: u64,
@@ -211,4 +216,11 @@ pub struct Scratch {
     // These two go to the ring as one.
     pub record: Record,
     pub pieces: [u8; 2 * (PIECE_BYTES + HEAD_BYTES)],
+}
+
+impl Scratch {
+    #[inline(always)]
+    pub fn call(&mut self) -> &mut CallState {
+        &mut self.calls[self.current as usize & 1]
+    }
 }

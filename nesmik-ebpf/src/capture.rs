@@ -1,9 +1,10 @@
 //! Copies the arguments and results of a call into a runtime.
 
-use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_user, bpf_probe_read_user_str};
+use aya_ebpf::helpers::generated::{bpf_probe_read_user, bpf_probe_read_user_str};
 use nesmik_common::arch::{REGISTER_ARGUMENTS, SavedRegisters};
 use nesmik_common::capture::{
-    Abi, Capture, Element, HEAD_BYTES, Length, MAX_ARGUMENTS, MAX_PIECES, MAX_TEXT_BYTES, PIECE_BYTES, READS, Scratch,
+    Abi, CallState, Capture, Element, HEAD_BYTES, Length, MAX_ARGUMENTS, MAX_PIECES, MAX_TEXT_BYTES, PIECE_BYTES,
+    READS, Scratch,
 };
 use nesmik_common::record::{Kind, Record, Topic};
 
@@ -23,11 +24,29 @@ fn scratch(tid: u32) -> Option<&'static mut Scratch> {
     })
 }
 
-/// One helper call in place of many instructions.
+#[inline(never)]
+fn take_arguments(call: &mut CallState, registers: &SavedRegisters, slot: u64, count: usize) {
+    let (in_registers, on_stack) = call.values[1..].split_at_mut(REGISTER_ARGUMENTS);
+    in_registers.copy_from_slice(&registers.arguments());
+    // Linux 6.1 does not see the bounds of a difference.
+    let more = core::hint::black_box(count.saturating_sub(REGISTER_ARGUMENTS)) & MAX_ARGUMENTS;
+    if more > 0 {
+        // SAFETY: the helper checks the source, and the rest of the array has room.
+        unsafe { bpf_probe_read_user(on_stack.as_mut_ptr().cast(), more as u32 * 8, (slot + 8) as _) };
+    }
+}
+
+/// Makes the first piece. Copies of a fixed size need no helper.
 #[inline(always)]
-fn copy<T>(to: &mut T, from: &T) {
-    // SAFETY: both are a `T`.
-    unsafe { bpf_probe_read_kernel((&raw mut *to).cast(), size_of::<T>() as u32, (&raw const *from).cast()) };
+fn add_arguments(scratch: &mut Scratch, count: usize) {
+    const HALF: usize = (MAX_ARGUMENTS + 1) * 4;
+    let values = scratch.calls[scratch.current as usize & 1].bytes();
+    scratch.pieces[HEAD_BYTES..][..HALF].copy_from_slice(&values[..HALF]);
+    if count * 8 >= HALF {
+        scratch.pieces[HEAD_BYTES + HALF..][..HALF].copy_from_slice(&values[HALF..][..HALF]);
+    }
+    scratch.used = 0;
+    end_piece(scratch, 0, (count + 1) * 8);
 }
 
 /// Writes the record of an entry. Returns whether it is whole; if not, the collector has to do the capture.
@@ -38,22 +57,17 @@ pub fn on_entry(record: &Record, capture: &Capture, registers: &SavedRegisters, 
         return true;
     };
     scratch.record = *record;
-    scratch.entered.begin(known_abi);
-    let (in_registers, on_stack) = scratch.entered.values[1..].split_at_mut(REGISTER_ARGUMENTS);
-    in_registers.copy_from_slice(&registers.arguments());
-    let count = usize::from(capture.arguments) & MAX_ARGUMENTS;
-    if let Some(more @ 1..) = count.checked_sub(REGISTER_ARGUMENTS) {
-        // SAFETY: the helper checks the source, and the rest of the array has room.
-        unsafe { bpf_probe_read_user(on_stack.as_mut_ptr().cast(), more as u32 * 8, (slot + 8) as _) };
-    }
-    copy(&mut scratch.call, &scratch.entered);
-    scratch.reads[..READS].copy_from_slice(&capture.on_entry);
-    if capture.on_exit[0].argument != 0 {
-        copy(&mut scratch.awaited, &scratch.entered);
+    let (count, is_awaited) = (usize::from(capture.arguments) & MAX_ARGUMENTS, capture.on_exit[0].argument != 0);
+    scratch.current = is_awaited.into();
+    if is_awaited {
         scratch.on_exit[..READS].copy_from_slice(&capture.on_exit);
     }
+    scratch.reads[..READS].copy_from_slice(&capture.on_entry);
+    let scratch = core::hint::black_box(scratch);
+    scratch.call().begin(known_abi);
+    take_arguments(scratch.call(), registers, slot, count);
     if capture.frees.argument != 0
-        && let Some(handle) = user(scratch.call.value(capture.frees.argument))
+        && let Some(handle) = user(scratch.call().value(capture.frees.argument))
         && let key = capture.frees.key(record.pid, known_abi, handle)
         && entry(&KNOWN, &key).is_some_and(|known| known.address == 0)
     {
@@ -61,14 +75,12 @@ pub fn on_entry(record: &Record, capture: &Capture, registers: &SavedRegisters, 
     }
 
     let is_whole = resolve(scratch, capture, known_abi) && {
-        let bytes = (count + 1) * 8;
-        scratch.used = 0;
-        // SAFETY: the helper checks the source, and the first piece has room.
-        unsafe { bpf_probe_read_kernel(room(scratch), bytes as u32, scratch.call.values.as_ptr().cast()) };
-        end_piece(scratch, 0, bytes);
-        gather(scratch, 1, 0)
+        add_arguments(scratch, count);
+        capture.on_entry[0].argument == 0 || gather(scratch, 1, 0)
     };
     if !is_whole {
+        // The collector needs the handles as they were.
+        take_arguments(scratch.call(), registers, slot, count);
         scratch.used = 0;
         scratch.record.flags |= Record::DEFERRED;
     }
@@ -84,8 +96,7 @@ pub fn on_entry(record: &Record, capture: &Capture, registers: &SavedRegisters, 
 #[inline(never)]
 pub fn on_exit(record: &Record, result: u64) {
     let Some(scratch) = entry(&SCRATCH, &record.tid) else { return rings::write(record) };
-    (scratch.record, scratch.reads, scratch.used) = (*record, scratch.on_exit, 0);
-    copy(&mut scratch.call, &scratch.awaited);
+    (scratch.record, scratch.reads, scratch.current, scratch.used) = (*record, scratch.on_exit, 1, 0);
     gather(scratch, 1 + READS as u8, result);
     flush(scratch);
 }
@@ -97,9 +108,9 @@ fn resolve(scratch: &mut Scratch, capture: &Capture, abi: Abi) -> bool {
         if handle.argument == 0 {
             break;
         }
-        let value = scratch.call.value(handle.argument);
+        let value = scratch.call().value(handle.argument);
         let Some(known) = entry(&KNOWN, &handle.key(scratch.record.pid, abi, value)) else { return false };
-        scratch.call.put(handle, known, user);
+        scratch.call().put(handle, known, user);
     }
     true
 }
@@ -129,7 +140,7 @@ fn gather(scratch: &mut Scratch, first_section: u8, result: u64) -> bool {
             if read.argument == 0 {
                 break;
             }
-            (scratch.address, scratch.left) = read.extent(&scratch.call);
+            (scratch.address, scratch.left) = read.extent(scratch.call());
             scratch.next += 1;
         }
         let scratch = core::hint::black_box(&mut *scratch);
@@ -167,7 +178,7 @@ fn gather(scratch: &mut Scratch, first_section: u8, result: u64) -> bool {
         end_piece(scratch, first_section.wrapping_add(index), bytes as usize);
         scratch.address += bytes;
         if read.length == Length::Gate as u8 {
-            scratch.call.values[Length::Gated as usize] = first as u64;
+            scratch.call().values[Length::Gated as usize] = first as u64;
             if first <= 0 {
                 break;
             }
@@ -183,5 +194,5 @@ fn flush(scratch: &mut Scratch) {
     scratch.written += (used as u64).saturating_sub(PLAIN_BYTES);
     let start = (&raw const *scratch).cast::<u8>().wrapping_add(core::mem::offset_of!(Scratch, record));
     // SAFETY: the pieces follow the record.
-    rings::write_bytes(scratch.record.tid, unsafe { core::slice::from_raw_parts(start, size_of::<Record>() + used) });
+    rings::write_bytes(unsafe { core::slice::from_raw_parts(start, size_of::<Record>() + used) });
 }

@@ -138,6 +138,6 @@ fn write_reading(pid: u32, tid: u32, time: u64) -> bool {
     meter.record = Record { length: bytes as u16, flags, ..record(Kind::Reading, time, pid, tid) };
     let start = (&raw const *meter).cast::<u8>().wrapping_add(offset_of!(Meter, record));
     // SAFETY: the values follow the record.
-    write_bytes(tid, unsafe { core::slice::from_raw_parts(start, size_of::<Record>() + bytes) });
+    write_bytes(unsafe { core::slice::from_raw_parts(start, size_of::<Record>() + bytes) });
     true
 }

@@ -7,12 +7,12 @@
 //! soon yields: it leaves the program, and the catcher takes the CPU before the thread is back in its own code.
 
 use aya_ebpf::bindings::BPF_RB_FORCE_WAKEUP;
-use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_probe_read_kernel_str};
+use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use nesmik_common::record::Notice;
 use nesmik_common::state::{DELAY_BYTES, HOLD_PATIENCE_NS, Wait};
 
 use crate::maps::{DELAY, HOLDS, LOST_EVENTS, UNANSWERED, WAITING, config, count, entry};
-use crate::memory::now;
+use crate::memory::{cpu, now};
 
 /// Older kernels have no `bpf_loop`, so the wait is a few rounds of a slow helper.
 const ROUNDS: usize = 128;
@@ -45,8 +45,7 @@ fn is_attended(time: u64) -> bool {
 #[inline(always)]
 fn wait(notice: &Notice) -> bool {
     let Some(text) = DELAY.get_ptr_mut(0) else { return false };
-    // SAFETY: the helper has no preconditions.
-    let cpu = unsafe { bpf_get_smp_processor_id() };
+    let cpu = cpu();
     let yields = cpu == config!(first_catcher_cpu) || cpu == config!(last_catcher_cpu);
     for round in 1..=ROUNDS {
         let bytes = (round * DELAY_STEP).min(DELAY_BYTES);

@@ -1,6 +1,6 @@
-//! Reads that fail instead of faulting, and the clock.
+//! Reads that fail instead of faulting, the clock and the CPU.
 
-use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_probe_read_kernel, bpf_probe_read_user};
+use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns, bpf_probe_read_kernel, bpf_probe_read_user};
 
 /// `T` is an integer or an array of them.
 #[inline(always)]
@@ -20,4 +20,11 @@ pub fn user<T>(address: u64) -> Option<T> {
 pub fn now() -> u64 {
     // SAFETY: the helper has no preconditions.
     unsafe { bpf_ktime_get_ns() }
+}
+
+/// A program stays on its CPU.
+#[inline(always)]
+pub fn cpu() -> u32 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_get_smp_processor_id() }
 }

@@ -81,7 +81,7 @@ fn on_enter(hit: Hit) -> Option<()> {
         let slot = address & !1;
         let mut is_whole = true;
         if state.capture.arguments == 0 {
-            write_bytes(record.tid, &record);
+            write_bytes(&record);
         } else {
             is_whole = capture::on_entry(&record, &state.capture, registers, slot, site.abi());
             if state.capture.on_exit[0].argument != 0 {
@@ -130,7 +130,7 @@ fn on_leave(hit: Hit) {
     if ended && is_awaited {
         capture::on_exit(&record, registers.result())
     } else {
-        write_bytes(record.tid, &record)
+        write_bytes(&record)
     }
     if ended && rings && alarms::ring(time) {
         hold(&Notice { is_alarm: 1, ..notice(Topic::Return, thread.pid, thread.tid) });

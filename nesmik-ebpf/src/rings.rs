@@ -7,7 +7,7 @@ use nesmik_common::record::{Kind, Notice, Record, Topic};
 use nesmik_common::site::Site;
 
 use crate::maps::{HOLDS, LOST_EVENTS, NOTICES, config, count};
-use crate::memory::now;
+use crate::memory::{cpu, now};
 use crate::thread::Thread;
 
 /// User space polls: a wake-up would cost more than the rest of the probe.
@@ -17,10 +17,10 @@ macro_rules! rings {
     ($($index:literal $name:ident)*) => {
         $(#[map] static $name: RingBuf = RingBuf::with_byte_size(4096, 0);)*
 
-        /// Writes to the ring of thread `tid`.
+        /// Writes to the ring of this CPU, so that threads which run at once seldom share one.
         #[inline(always)]
-        pub fn write_bytes<T: ?Sized>(tid: u32, data: &T) {
-            let ring = tid & config!(ring_mask);
+        pub fn write_bytes<T: ?Sized>(data: &T) {
+            let ring = cpu() & config!(ring_mask);
             $(if ring == $index && $name.output::<T>(data, QUIET).is_ok() { return; })*
             count(&LOST_EVENTS);
         }
@@ -30,7 +30,7 @@ rings!(0 RING0 1 RING1 2 RING2 3 RING3 4 RING4 5 RING5 6 RING6 7 RING7);
 
 #[inline(never)]
 pub fn write(record: &Record) {
-    write_bytes(record.tid, record);
+    write_bytes(record);
 }
 
 #[inline(always)]

@@ -14,6 +14,9 @@ use crate::thread::Thread;
 /// Positions on a goroutine's stack count down from here, because the stack itself moves as it grows.
 const GO_STACK_TOP: u64 = 1 << 47;
 
+/// An address this near to one on the thread's own stack is on it too: a signal's frame is larger.
+const SAME_STACK_BYTES: u64 = 256;
+
 pub struct Hit<'a> {
     pub site: Site,
     pub registers: &'a SavedRegisters,
@@ -40,8 +43,7 @@ impl<'a> Hit<'a> {
             return None;
         }
         let address = registers.sp.wrapping_add_signed(site.offset());
-        // A call's end is seen at its own position, or a word above.
-        let is_plain = address.wrapping_sub(thread.plain) <= 8;
+        let is_plain = address.abs_diff(thread.plain) <= SAME_STACK_BYTES;
         let mut position = if is_plain { address } else { Task::current().position(address) };
         if role == Role::Enter {
             thread.plain = if position == address { address } else { 0 };

@@ -42,7 +42,7 @@ impl Handles {
             });
             call.put(handle, &known, |address| memory.word(address));
         }
-        let arguments = bytemuck::cast_slice(&call.values[..=usize::from(capture.arguments)]);
+        let arguments = &call.bytes()[..(usize::from(capture.arguments) + 1) * 8];
         let mut pieces: Vec<u8> = Captured::pieces(0, arguments).collect();
         for (read, section) in capture.on_entry.into_iter().zip(1..).filter(|(read, _)| read.argument != 0) {
             pieces.extend(Captured::pieces(section, &fetch(&memory, read, &call)));

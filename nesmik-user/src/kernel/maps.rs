@@ -109,8 +109,8 @@ impl Maps {
 
     /// The call that a notice is about, unless its thread has made another since.
     pub fn entered_call(&self, notice: &Notice) -> Option<CallState> {
-        let Raw(scratch) = self.scratch.get(&notice.tid, 0).ok()?;
-        (scratch.record.time <= notice.time).then_some(scratch.entered)
+        let Raw(mut scratch) = self.scratch.get(&notice.tid, 0).ok()?;
+        (scratch.record.time <= notice.time).then(|| *scratch.call())
     }
 
     pub fn known(&self, key: Pair) -> Option<Known> {
@@ -201,7 +201,7 @@ impl Rings {
         total(&self.lost)
     }
 
-    /// Each thread's records come in order. Returns the time up to which none is still hidden: a thread that is
+    /// A thread's records are in order once sorted by time. Returns the time up to which none is still hidden: a thread that is
     /// preempted in the middle of a record holds up all behind it.
     pub fn drain(&mut self, batch: &mut Batch) -> Nanos {
         /// More than a ring holds: a quick writer must not keep us from the other rings.
