@@ -13,14 +13,21 @@ use crate::thread::Thread;
 /// User space polls: a wake-up would cost more than the rest of the probe.
 const QUIET: u64 = BPF_RB_NO_WAKEUP as u64;
 
+/// That of this CPU, so that threads which run at once seldom share one. The CPUs are scattered by the golden ratio,
+/// since ranks often sit on every eighth.
+#[inline(always)]
+fn own_ring() -> u32 {
+    let mask = config!(ring_mask);
+    (((cpu().wrapping_mul(0x9e37_79b9) >> 16) * (mask + 1)) >> 16) & mask
+}
+
 macro_rules! rings {
     ($($index:literal $name:ident)*) => {
         $(#[map] static $name: RingBuf = RingBuf::with_byte_size(4096, 0);)*
 
-        /// Writes to the ring of this CPU, so that threads which run at once seldom share one.
         #[inline(always)]
         pub fn write_bytes<T: ?Sized>(data: &T) {
-            let ring = cpu() & config!(ring_mask);
+            let ring = own_ring();
             $(if ring == $index && $name.output::<T>(data, QUIET).is_ok() { return; })*
             count(&LOST_EVENTS);
         }
