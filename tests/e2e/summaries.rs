@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::harness::{GCC, Lab, MPICH, OPEN_MPI, assert_near, shared};
+use crate::harness::{GCC, Lab, MPICH, OPEN_MPI, assert_near, shared, wait_until};
 
 /// The figure after a label in `critical-path.txt`.
 pub fn reported(lab: &Lab, label: &str) -> Value {
@@ -105,6 +105,24 @@ fn our_own_time_is_not_useful() {
     // Untraced, these calls take next to no time.
     let useful = lab.json("out/talp.json")["Application"]["t_run"]["usefulTime"].as_u64().unwrap();
     assert!(useful < lab.profile().region("t_run")["inclusive_ns"].as_u64().unwrap() / 3);
+}
+
+#[test]
+fn the_tracers_own_cpu_time_is_told() {
+    let lab = Lab::alone();
+    let job = lab.start(&format!("{} 100000000000", GCC.program("steps.c")));
+    wait_until("its loop", || lab.run(&format!("nesmik-trace status --pid {}", job.pid())).stdout.contains("t_step"));
+    let used = |seconds: f64| {
+        let options = format!("-o out --max-overhead off -f 't_*' --duration {seconds}s --pid {}", job.pid());
+        lab.ok(&format!("rm -rf out; /usr/bin/time -o time -f '%U %S' nesmik-trace {options}")).says("% of a CPU");
+        let profile = lab.profile().0;
+        let told = profile["tracer_cpu_share"].as_f64().unwrap() * profile["duration_ns"].as_f64().unwrap() / 1e9;
+        (told, lab.read("time").split_whitespace().map(|it| it.parse::<f64>().unwrap()).sum::<f64>())
+    };
+    // The difference leaves out the start and the end.
+    let (short, long) = (used(0.1), used(2.0));
+    assert!(long.0 > short.0 && long.0 < long.1, "{short:?} {long:?}");
+    assert_near(&(long.0 - short.0).into(), long.1 - short.1, (long.1 - short.1) * 0.3 + 0.1);
 }
 
 #[test]

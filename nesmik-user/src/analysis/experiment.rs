@@ -337,6 +337,12 @@ impl<'a> Experiment<'a> {
         states.map(|state| 1.0 - state.gaps.min(state.end) as f64 / state.end.max(1) as f64).fold(1.0, f64::min)
     }
 
+    /// The greatest share of one CPU that the tracer's processes have taken on any node.
+    pub fn tracer_share(&self) -> Option<f64> {
+        let states = self.hosts.iter().map(|host| &host.recording.tables.state);
+        states.filter_map(|state| Some(state.tracer_time? as f64 / state.end.max(1) as f64)).reduce(f64::max)
+    }
+
     /// The functions that have cost too much.
     pub fn too_hot(&self) -> Vec<&str> {
         self.hosts.iter().flat_map(|host| &host.recording.tables.state.too_hot).map(|name| &**name).unique().collect()

@@ -92,6 +92,7 @@ pub fn head(experiment: &Experiment, figures: &Figures) -> Value {
         "duration_ns": experiment.duration,
         "doubts": experiment.doubts.iter().map(ToString::to_string).collect::<Value>(),
         "coverage": experiment.coverage(),
+        "tracer_cpu_share": experiment.tracer_share(),
         "too_hot": experiment.too_hot(),
         "timeline_cut_ns": experiment.timeline_cut,
         "messages": {
@@ -174,7 +175,12 @@ fn show(experiment: &Experiment, figures: &Figures) {
     }
     figures.notes().into_iter().for_each(|note| print(format_args!(" {note}")));
     if let Some(most) = overhead(experiment) {
-        print(format_args!(" Measuring took at most {:.1}% of a thread's time.", 100.0 * most));
+        let tracer = experiment.tracer_share().map(|share| format!(", and the tracer {:.1}% of a CPU", 100.0 * share));
+        print(format_args!(
+            " Measuring took at most {:.1}% of a thread's time{}.",
+            100.0 * most,
+            tracer.unwrap_or_default()
+        ));
     }
     if experiment.coverage() < 1.0 {
         print(format_args!(

@@ -146,6 +146,8 @@ pub enum Report {
     Probed,
     /// When, what is open, and how long it took to bring the probes back.
     Resumed(Nanos, Vec<ThreadAtAttach>, Nanos),
+    /// The CPU time that the collector has taken since the attach.
+    Used(Nanos),
     Detached(Nanos),
     Stacks(Vec<Stack>),
     Failed(String),

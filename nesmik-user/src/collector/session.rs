@@ -22,7 +22,7 @@ use super::tracker::Tracker;
 use super::{Inbox, Stimulus, seeding};
 use crate::counters::{Plan, Sampler};
 use crate::kernel::Kernel;
-use crate::model::{Doubt, Pid, RegionId, Tid, now};
+use crate::model::{Doubt, Pid, RegionId, Tid, cpu_time, now};
 use crate::targets::{self, Criterion, Targets};
 
 /// How often we look for hot functions and for the end: while the job is new to us, and later.
@@ -137,7 +137,7 @@ impl Session<'_> {
             self.answer(TICKS[1], false)?;
         }
         let readings = if *self.targets == Targets::Launched { None } else { read_threads(&mut self.kernel)? };
-        let outbox = self.outbox.clone();
+        let (outbox, used) = (self.outbox.clone(), cpu_time());
         self.tracker.maps.set(Switch::Started, 1)?;
         outbox.send(Report::attached_now(threads));
         readings.into_iter().for_each(|report| outbox.send(report));
@@ -148,6 +148,7 @@ impl Session<'_> {
             if self.tracker.maps.targets().next().is_some() { read_threads(&mut self.kernel) } else { Ok(None) }
         });
         let followed = followed.map(|readings| readings.into_iter().for_each(|report| outbox.send(report)));
+        outbox.send(Report::Used(cpu_time() - used));
         outbox.send(Report::Detached(now()));
         followed
     }

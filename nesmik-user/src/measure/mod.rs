@@ -24,7 +24,7 @@ use processes::Processes;
 
 use crate::collector::{Order, Report};
 use crate::control::Directive;
-use crate::model::{Doubt, Nanos, Pattern, Process, Region, Tid};
+use crate::model::{Doubt, Nanos, Pattern, Process, Region, Tid, cpu_time};
 use crate::recording::{Entry, Event, Recording, Run, Sample, Tables, ThreadId, Writer};
 
 const CHECKPOINT_PERIOD: Nanos = 500_000_000;
@@ -33,13 +33,15 @@ pub struct Measurement {
     writer: Writer,
     run: Run,
     processes: Processes,
+    /// Our CPU time at the attach.
+    used: Nanos,
 }
 
 impl Measurement {
     pub fn new(writer: Writer, run: Run, directives: Vec<Directive>, limit: Limit) -> Self {
         let mut processes = Processes::new(run.level, directives, run.is_late);
         processes.governor = limit.0.map(|limit| Governor::new(limit, run.cpus, !run.has_timeline));
-        Self { writer, processes, run }
+        Self { writer, processes, run, used: 0 }
     }
 
     pub fn take_orders(&mut self) -> Vec<Order> {
@@ -104,8 +106,9 @@ impl Measurement {
             Report::Attached { wall, raw, .. } => {
                 let is_late = self.processes.network.start();
                 self.writer.add(Entry::Run(Run { is_late, started: wall, started_raw: raw, ..self.run.clone() }))?;
-                is_checkpoint = true;
+                (self.used, is_checkpoint) = (cpu_time(), true);
             }
+            Report::Used(time) => self.writer.state().tracer_time = Some(time + cpu_time() - self.used),
             Report::Reached(_) => {
                 is_checkpoint = self.processes.context.log.time >= self.tables().state.end + CHECKPOINT_PERIOD
             }

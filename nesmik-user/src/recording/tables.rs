@@ -65,6 +65,9 @@ pub struct State {
     pub gaps: Nanos,
     /// The functions that have cost too much, as patterns.
     pub too_hot: Vec<String>,
+    /// The CPU time of the collector and the front end, once the run is over.
+    #[serde(default)]
+    pub tracer_time: Option<Nanos>,
 }
 
 /// A call path of one thread.

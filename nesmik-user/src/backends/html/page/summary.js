@@ -97,7 +97,10 @@ function showMeasurement() {
   const unmatched = sends + receives > 0 ? `, but not ${plural(sends, "send")} and ${plural(receives, "receive")}` : "";
   const { uncertainty_ns: uncertainty, backward_messages: backward } = profile.clocks ?? {};
   const clocks = uncertainty === null ? "as well as their wall clocks do" : `to within ${time(uncertainty ?? 0)}`;
-  const overhead = run.overhead !== null && `Measuring took at most ${percent(run.overhead, 1)} of a thread's time.`;
+  const { tracer_cpu_share: share } = profile;
+  const tracer = share === null ? "" : `, and the tracer ${percent(share, 1)} of a CPU`;
+  const overhead =
+    run.overhead !== null && `Measuring took at most ${percent(run.overhead, 1)} of a thread's time${tracer}.`;
   const gaps = [
     !run.isProbed && "It ran without privilege, so regions and MPI calls are unknown.",
     profile.lost_events > 0 && `${plural(profile.lost_events, "event")} got lost.`,
