@@ -1,6 +1,10 @@
 //! The budget, and probes that can no longer matter.
 
-use crate::harness::{Finished, GCC, Lab, MPICH, assert_near, traced_paths};
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
+use crate::harness::{Finished, GCC, Lab, MPICH, Running, assert_near, traced_paths};
 
 /// With the default budget.
 fn trace(lab: &Lab, options: &str, arguments: &str) -> Finished {
@@ -84,6 +88,26 @@ fn hot_mpi_is_estimated_from_windows_or_traced_in_stretches() {
     );
     let counts = &lab.profile().0["messages"];
     assert!(counts["matched"].as_u64() > Some(100) && counts["unmatched_sends"].as_u64() < Some(10), "{counts}");
+}
+
+#[test]
+fn the_first_gap_is_estimated_too_after_an_attach_or_a_stall() {
+    let lab = Lab::alone();
+    let job = lab.start_gated(&format!("{} 100000 0 3000", MPICH.job(2, "hot.c")), 2);
+    let attach = || lab.start(&format!("rm -rf out; nesmik-trace -o out --pid {}", job.pid())).attached();
+    let assert_estimated = |tool: Running| {
+        std::thread::sleep(Duration::from_millis(1500));
+        tool.signal(Signal::SIGINT).finish().ok().says("estimated in between");
+        let (profile, global) = (lab.profile().0, &lab.json("out/talp.json")["Application"]["Global"]);
+        let [duration, coverage] = ["duration_ns", "coverage"].map(|key| profile[key].as_f64().unwrap());
+        let gaps = duration * (1.0 - coverage);
+        assert!(gaps > 0.5e9 && global["elapsedTime"].as_f64().unwrap() > 0.9 * gaps, "{gaps} ns: {global}");
+    };
+    let stalled = attach().signal(Signal::SIGSTOP);
+    lab.open("start");
+    std::thread::sleep(Duration::from_millis(1200));
+    assert_estimated(stalled.signal(Signal::SIGCONT));
+    assert_estimated(attach());
 }
 
 #[test]

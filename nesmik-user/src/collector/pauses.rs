@@ -18,7 +18,7 @@ impl Tracker {
         self.maps.set(Switch::Armed, (is_quiet || self.paused.is_some_and(|it| it != Pause::Budget)).into())?;
         if is_quiet || pause == Pause::Budget {
             log::debug!("pause: {pause:?}");
-            self.send(Report::Paused(pause));
+            self.send(Report::Paused(now(), pause));
             self.paused = Some(pause);
             self.links.keep_from(pause.tier());
         }

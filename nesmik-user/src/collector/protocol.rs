@@ -140,7 +140,7 @@ pub enum Report {
     Lost(u64),
     /// Their probes are about to go.
     Removed(Vec<RegionId>),
-    Paused(Pause),
+    Paused(Nanos, Pause),
     Polled(Poll),
     /// All probes are in, or back, and the stacks are about to be read.
     Probed,

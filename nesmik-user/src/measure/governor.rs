@@ -36,6 +36,8 @@ pub struct Governor {
     looked: Nanos,
     changed: Nanos,
     asked: Option<Nanos>,
+    /// Whether a gap is on its way. The windows then stay as they are, however long it takes.
+    is_closing: bool,
     /// What it has lately cost to bring them back.
     switching: f64,
     /// Our own CPU time when we last looked.
@@ -46,7 +48,7 @@ pub struct Governor {
 
 impl Governor {
     pub fn new(limit: f64, cpus: u32, estimates: bool) -> Self {
-        let (orders, too_hot, gaps, looked, changed, asked, switching, used, idle) = Default::default();
+        let (orders, too_hot, gaps, looked, changed, asked, is_closing, switching, used, idle) = Default::default();
         Self {
             budget: Budget::new(limit),
             cpus: cpus.max(1).into(),
@@ -57,6 +59,7 @@ impl Governor {
             looked,
             changed,
             asked,
+            is_closing,
             switching,
             used,
             idle,
@@ -65,7 +68,7 @@ impl Governor {
 
     /// The collector has taken probes out, or brought them back, at this cost to the job.
     pub fn note_change(&mut self, time: Nanos, cost: Nanos) {
-        (self.changed, self.asked, self.idle) = (time, None, (time, false));
+        (self.changed, self.asked, self.is_closing, self.idle) = (time, None, false, (time, false));
         self.budget.balance -= cost as f64;
         self.switching = if cost > 0 { cost as f64 } else { self.switching.max(WINDOW) };
     }
@@ -102,12 +105,15 @@ impl Governor {
             _ => {}
         }
         let is_due = self.asked.is_none_or(|time| now - time > SHORTEST_GAP);
-        if self.estimates && processes.paused.is_none() && is_due && now - self.changed > LONGEST_WINDOW {
+        // The probes' return has opened a window, but the start has not.
+        let has_fresh_window = self.changed > 0 && now - self.changed <= LONGEST_WINDOW;
+        if self.estimates && processes.paused.is_none() && !self.is_closing && !has_fresh_window {
             let (is_hot, is_last) = (self.budget.is_exceeded_lately(), change.is_some());
             processes.for_threads(|thread| thread.renew_window(now, is_hot, is_last));
         }
         if let Some(order) = change.filter(|_| is_due) {
-            self.asked = Some(now);
+            (self.asked, self.is_closing) =
+                (Some(now), self.is_closing || matches!(order, Order::Pause(Pause::Budget)));
             self.orders.push(order);
         }
     }

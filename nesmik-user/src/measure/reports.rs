@@ -48,7 +48,8 @@ impl Processes {
                 }
             }
             Report::Removed(ref regions) => self.remove(regions),
-            Report::Paused(pause) => {
+            Report::Paused(time, pause) => {
+                self.reach(time);
                 let estimates = self.note_change(0);
                 self.pause(pause, if estimates { Doubt::Estimated } else { Doubt::Sampled });
             }
