@@ -36,7 +36,7 @@ pub struct Governor {
     looked: Nanos,
     changed: Nanos,
     asked: Option<Nanos>,
-    /// Whether a gap is on its way. The windows then stay as they are, however long it takes.
+    /// Whether a gap is on its way. However long that takes, the windows stay as they are, and nothing more is asked.
     is_closing: bool,
     /// What it has lately cost to bring them back.
     switching: f64,
@@ -104,7 +104,7 @@ impl Governor {
             }
             _ => {}
         }
-        let is_due = self.asked.is_none_or(|time| now - time > SHORTEST_GAP);
+        let is_due = !self.is_closing && self.asked.is_none_or(|time| now - time > SHORTEST_GAP);
         // The probes' return has opened a window, but the start has not.
         let has_fresh_window = self.changed > 0 && now - self.changed <= LONGEST_WINDOW;
         if self.estimates && processes.paused.is_none() && !self.is_closing && !has_fresh_window {
@@ -112,8 +112,7 @@ impl Governor {
             processes.for_threads(|thread| thread.renew_window(now, is_hot, is_last));
         }
         if let Some(order) = change.filter(|_| is_due) {
-            (self.asked, self.is_closing) =
-                (Some(now), self.is_closing || matches!(order, Order::Pause(Pause::Budget)));
+            (self.asked, self.is_closing) = (Some(now), matches!(order, Order::Pause(Pause::Budget)));
             self.orders.push(order);
         }
     }
