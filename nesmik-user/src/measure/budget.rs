@@ -95,13 +95,14 @@ impl Budget {
         self.rate(|_| true) > self.limit
     }
 
-    pub fn judge(&self, class: impl Fn(usize) -> Class) -> Verdict {
+    /// Functions whose calls are long tell the most for their cost, and so go last.
+    pub fn judge(&self, class: impl Fn(usize) -> Class, is_long: impl Fn(usize) -> bool) -> Verdict {
         let [functions, runtimes] =
             [Class::Removable, Class::Pausable].map(|wanted| self.rate(|index| class(index) == wanted));
         // The dearest of a class, until what is left is within a share.
         let dearest = |wanted: Class, mut rate: f64, share: f64| {
             let mut own: Vec<_> = self.recent.iter().filter(|&&(index, _)| class(index) == wanted).collect();
-            own.sort_by(|a, b| b.1.total_cmp(&a.1));
+            own.sort_by(|a, b| is_long(a.0).cmp(&is_long(b.0)).then(b.1.total_cmp(&a.1)));
             let over = own.into_iter().take_while(|(_, cost)| {
                 rate -= cost / self.span;
                 rate + cost / self.span > share
@@ -138,7 +139,7 @@ mod tests {
             for _ in 0..2000 {
                 let class = |index| if left.iter().any(|it| it.0 == index) { Class::Removable } else { Class::Leaving };
                 budget.charge(TICK, left.iter().map(|it| it.1).sum(), &left, class);
-                if let Verdict::Remove(removed) = budget.judge(class) {
+                if let Verdict::Remove(removed) = budget.judge(class, |_| false) {
                     prop_assert!(budget.balance < 0.0);
                     let least = left.extract_if(.., |it| removed.contains(&it.0)).map(|it| it.1).min();
                     prop_assert!(least >= left.iter().map(|it| it.1).max());
@@ -149,11 +150,20 @@ mod tests {
     }
 
     #[test]
+    fn a_function_with_long_calls_outlasts_a_cheaper_one() {
+        let (mut budget, class) = (Budget::new(0.05), |_| Class::Removable);
+        let costs = [(0, TICK / 4), (1, TICK / 50), (2, TICK / 60)];
+        (0..10).for_each(|_| budget.charge(TICK, costs.iter().map(|it| it.1).sum(), &costs, class));
+        assert_eq!(budget.judge(class, |_| false), Verdict::Remove(vec![0, 1]));
+        assert_eq!(budget.judge(class, |index| index == 1), Verdict::Remove(vec![0, 2]));
+    }
+
+    #[test]
     fn runtimes_are_paused_and_what_is_exempt_costs_the_others_nothing() {
         let verdict = |hot| {
             let (mut budget, class) = (Budget::new(0.05), |index| [hot, Class::Removable][index]);
             (0..10).for_each(|_| budget.charge(TICK, TICK / 2, &[(0, TICK / 2), (1, 1000)], class));
-            budget.judge(class)
+            budget.judge(class, |_| false)
         };
         assert_eq!([Class::Pausable, Class::Exempt].map(verdict), [Verdict::Pause(vec![0]), Verdict::Within]);
     }

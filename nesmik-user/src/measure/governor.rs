@@ -1,7 +1,10 @@
 //! Decides which probes go and when they come back: for the budget, and where they can no longer matter.
 
+use std::cell::LazyCell;
+
 use itertools::Itertools;
 use nesmik_common::site::Tier;
+use rustc_hash::FxHashSet;
 
 use super::budget::{Budget, Class, Verdict};
 use super::processes::Processes;
@@ -10,6 +13,7 @@ use crate::apis::Meaning;
 use crate::collector::{Order, Pause};
 use crate::control::Level;
 use crate::model::{Nanos, RegionId, cpu_time};
+use crate::recording::Clock;
 
 /// What must be saved up before the runtimes' probes come back. A timeline needs longer stretches than an estimate does.
 const WINDOW: f64 = 30e6;
@@ -21,6 +25,8 @@ const LONGEST_WINDOW: Nanos = 300_000_000;
 /// Going without the runtimes' probes costs the messages at the edges, so it takes at least this much to gain.
 const WORTH_A_PAUSE: f64 = 1e-3;
 const FEW_HITS: u64 = 1500;
+/// A call of this length is slowed by about 1%.
+const LONG_CALL: Nanos = 100_000;
 const MAX_TOO_HOT: usize = 1000;
 
 pub struct Governor {
@@ -94,7 +100,12 @@ impl Governor {
         self.idle.1 |= self.budget.rate(|index| class(index) == Class::Pausable) > WORTH_A_PAUSE;
 
         let mut change = self.next_change(processes);
-        match self.budget.judge(class) {
+        let long = LazyCell::new(|| processes.long_regions());
+        let is_long =
+            |index| processes.context.regions.probe(ProbeId(index as u32)).region.is_some_and(|id| long.contains(&id));
+        let verdict = self.budget.judge(class, is_long);
+        drop(long);
+        match verdict {
             Verdict::Remove(hottest) => self.remove(&hottest, processes),
             Verdict::Pause(hottest)
                 if processes.paused.is_none() && change.is_none() && now - self.changed > WINDOW as Nanos =>
@@ -183,6 +194,14 @@ impl Processes {
             Tier::Region if probe.hits < FEW_HITS => Class::Young,
             Tier::Region => Class::Removable,
         }
+    }
+
+    /// Those whose calls are long on average.
+    fn long_regions(&self) -> FxHashSet<RegionId> {
+        let nodes = self.live.values().flat_map(|live| live.threads.values()).flat_map(|thread| thread.tree.nodes());
+        let figures = nodes.map(|node| (node.region, (node.inclusive[Clock::Wall], node.calls)));
+        let sums = figures.into_grouping_map().reduce(|a, _, b| (a.0.saturating_add(b.0), a.1 + b.1));
+        sums.into_iter().filter(|&(_, (time, calls))| time / calls.max(1) >= LONG_CALL).map(|(id, _)| id).collect()
     }
 
     /// Whether the region's directives can still raise the level above this one. Ranges are used up once each rank,
