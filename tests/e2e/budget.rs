@@ -77,10 +77,10 @@ fn hot_mpi_is_estimated_from_windows_or_traced_in_stretches() {
     }
     assert_within_budget(&lab);
 
-    trace(&lab, "-b OTF2,Paraver,Perfetto --max-overhead 10%", "700 0 500").says("in stretches only");
+    trace(&lab, "-b OTF2,Paraver,Perfetto --max-overhead 10%", "1100 0 700").says("in stretches only");
     lab.read_timelines("out");
     let paths = traced_paths(&lab.ok("nesmik-trace convert out -b Default").stdout);
-    assert_eq!(paths["t_phase t_round t_work"], 1400);
+    assert_eq!(paths["t_phase t_round t_work"], 2200);
     assert!(paths.keys().all(|path| path.matches("MPI_").count() <= 1), "{paths:?}");
     // Tracing Disabled, for each rank in each gap.
     assert!(
