@@ -26,10 +26,7 @@ fn core_no_system_call_fails_because_we_look() {
 fn a_thread_that_is_hitting_probes_all_the_while() {
     let lab = Lab::new();
     for build in builds() {
-        let job = lab.start(&format!("{} 100000000000", build.program("steps.c")));
-        wait_until("its loop", || {
-            lab.run(&format!("nesmik-trace status --pid {}", job.pid())).stdout.contains("t_step")
-        });
+        let job = lab.start_stepping(build);
         lab.attach(&job, "-f 't_*' -b Default --record-only --duration 20ms").finish().ok();
         let paths = traced_paths(&lab.ok("nesmik-trace convert out -b Default").stdout);
         assert_eq!(paths.keys().collect::<Vec<_>>(), ["t_run", "t_run t_step", "t_run t_step t_inner"]);

@@ -4,31 +4,29 @@ use nix::sys::signal::Signal;
 
 use crate::harness::{GCC, Lab, MPIS, builds, own_paths, traced_paths};
 
-fn check_all_builds(name: &str) {
-    let lab = Lab::new();
+fn check_all_builds(lab: &Lab, name: &str) {
     builds().iter().for_each(|build| lab.check_paths("t_*", &build.program(name)));
 }
 
 #[test]
 fn core_exceptions_caught_far_up_and_rethrown() {
-    check_all_builds("exceptions.cpp");
+    check_all_builds(&Lab::new(), "exceptions.cpp");
 }
 
 #[test]
 fn core_long_jumps_signal_stacks_noreturn_and_seccomp() {
-    check_all_builds("jumps.c");
+    check_all_builds(&Lab::new(), "jumps.c");
 }
 
 #[test]
 fn core_fibers() {
-    check_all_builds("fibers.c");
+    check_all_builds(&Lab::new(), "fibers.c");
 }
 
 #[test]
 fn threads_that_exit_or_are_cancelled() {
     // No other tracer may leave just as the main thread does.
-    let lab = Lab::alone();
-    builds().iter().for_each(|build| lab.check_paths("t_*", &build.program("threads.c")));
+    check_all_builds(&Lab::alone(), "threads.c");
 }
 
 #[test]

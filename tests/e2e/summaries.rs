@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::harness::{GCC, Lab, MPICH, OPEN_MPI, assert_near, shared, wait_until};
+use crate::harness::{GCC, Lab, MPICH, OPEN_MPI, assert_near, shared};
 
 /// The figure after a label in `critical-path.txt`.
 pub fn reported(lab: &Lab, label: &str) -> Value {
@@ -110,8 +110,7 @@ fn our_own_time_is_not_useful() {
 #[test]
 fn the_tracers_own_cpu_time_is_told() {
     let lab = Lab::alone();
-    let job = lab.start(&format!("{} 100000000000", GCC.program("steps.c")));
-    wait_until("its loop", || lab.run(&format!("nesmik-trace status --pid {}", job.pid())).stdout.contains("t_step"));
+    let job = lab.start_stepping(GCC);
     let used = |seconds: f64| {
         let options = format!("-o out --max-overhead off -f 't_*' --duration {seconds}s --pid {}", job.pid());
         lab.ok(&format!("rm -rf out; /usr/bin/time -o time -f '%U %S' nesmik-trace {options}")).says("% of a CPU");

@@ -119,6 +119,15 @@ impl Lab {
         running
     }
 
+    /// Starts `steps.c` for good, and waits until it is in its loop.
+    pub fn start_stepping(&self, build: Build) -> Running {
+        let job = self.start(&format!("{} 100000000000", build.program("steps.c")));
+        wait_until("its loop", || {
+            self.run(&format!("nesmik-trace status --pid {}", job.pid())).stdout.contains("t_step")
+        });
+        job
+    }
+
     pub fn wait_at(&self, gate: &str, processes: u64) {
         wait_until(gate, || self.path(&format!("{gate}.ready")).metadata().is_ok_and(|it| it.len() == processes));
     }
