@@ -15,6 +15,7 @@ pub const MAX_ARGUMENTS: usize = 15;
 pub const READS: usize = 3;
 pub const HEAD_BYTES: usize = 4;
 pub const PIECE_BYTES: usize = 8192;
+pub const MAX_RECORD_BYTES: usize = size_of::<Record>() + 2 * (PIECE_BYTES + HEAD_BYTES);
 /// Per entry or exit: at least 3,000 statuses, or 12,000 requests.
 pub const MAX_PIECES: usize = 15;
 /// Of a name, with its NUL.
@@ -112,7 +113,7 @@ pub enum Length {
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-#[repr(C)]
+#[repr(C, align(4))]
 pub struct Read {
     pub argument: u8,
     pub element: u8,
@@ -213,9 +214,9 @@ pub struct Scratch {
     pub used: u32,
     /// The bytes that it has written since the last [`crate::record::Topic::Flood`].
     pub written: u64,
-    // These two go to the ring as one.
+    // These two are written as one.
     pub record: Record,
-    pub pieces: [u8; 2 * (PIECE_BYTES + HEAD_BYTES)],
+    pub pieces: [u8; MAX_RECORD_BYTES - size_of::<Record>()],
 }
 
 impl Scratch {

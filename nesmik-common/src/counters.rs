@@ -44,7 +44,7 @@ pub struct Meter {
     /// How often it has left one.
     pub turns: u64,
     pub has_failed: u64,
-    // These two go to the ring as one.
+    // These two are written as one.
     pub record: Record,
     pub values: Values,
 }

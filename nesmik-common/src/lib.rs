@@ -23,6 +23,7 @@ macro_rules! wire_enum {
 pub mod capture;
 pub mod counters;
 pub mod hash;
+pub mod journal;
 pub mod record;
 pub mod site;
 pub mod state;

@@ -31,6 +31,8 @@ wire_enum! {
         Reading,
         /// A hit that has changed nothing, and only costs time.
         Idle,
+        /// Records of the CPU `region` follow, which has had `position` bytes of them before.
+        Page,
     }
 }
 
@@ -60,6 +62,12 @@ impl Record {
     pub const DEFERRED: u8 = 2;
     /// The hardware has had no room for an event.
     pub const UNREAD: u8 = 4;
+
+    /// The record that `bytes` begin with, and all that follows it.
+    #[inline]
+    pub fn split(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        bytes.split_at_checked(size_of::<Self>()).map(|(head, rest)| (bytemuck::pod_read_unaligned(head), rest))
+    }
 }
 
 pub const GOROUTINE: u32 = 1 << 31;

@@ -128,6 +128,12 @@ impl Frame {
         Self { position, hash, region, flags: families | own | (self.flags >> 8).max(state.epoch) << 8 }
     }
 
+    /// An assignment would become a call of `memmove`, which in eBPF goes byte by byte.
+    #[inline(always)]
+    pub fn set(&mut self, Self { position, hash, region, flags }: Self) {
+        (self.position, self.hash, self.region, self.flags) = (position, hash, region, flags);
+    }
+
     /// Whether the probes for such a call have been out since this frame began.
     #[inline(always)]
     pub fn is_stale(&self, state: &RegionState) -> bool {
@@ -141,7 +147,7 @@ impl Frame {
     }
 }
 
-/// A region stack. The innermost frame is kept here; the others are in the `FRAMES` map, in chunks, so that only deep
+/// A region stack. The innermost frames are kept here; the others are in the `FRAMES` map, in chunks, so that only deep
 /// stacks cost memory.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -152,8 +158,10 @@ pub struct Stack {
     pub chunks: u32,
     /// The upper bound of a search for the depth.
     pub most: u32,
-    pub padding: u32,
+    /// Whether `outer` is the frame around `top`. If so, it need not be in the map, and a leaf's call needs no look-up.
+    pub has_outer: u32,
     pub top: Frame,
+    pub outer: Frame,
 }
 
 pub type Chunk = [Frame; CHUNK_FRAMES as usize];

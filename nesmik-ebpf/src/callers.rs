@@ -1,23 +1,28 @@
 //! Keeps probes after call sites honest: no call comes from an unprobed site, and no site fires much in vain.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::Array;
 use nesmik_common::record::{Notice, Topic};
 use nesmik_common::site::{Site, caller_key};
 use nesmik_common::state::RegionState;
 
 use crate::hold::hold;
-use crate::maps::{CALLERS, REGIONS, entry};
-use crate::memory::user;
+use crate::maps::{CALLERS, REGIONS, element, entry};
+use crate::memory::{WIDE_GOLDEN, user};
 use crate::rings::{notice, notify, wake};
 use crate::thread::Thread;
 
-/// Spreads the low bits of a number over its high ones.
-const SCRAMBLE: u64 = 0x9e37_79b9_7f4a_7c15;
+const REMEMBERED_BITS: u32 = 16;
+
+/// Some call sites that user space knows, each a mix of a thread, a region and a return address.
+#[map]
+static REMEMBERED: Array<u64> = Array::with_max_entries(1 << REMEMBERED_BITS, 0);
 
 /// Tells user space if the return address at `slot` is new to it, if it has to do the capture, or of an alarm.
 #[inline(always)]
 pub fn check(
-    thread: &mut Thread,
+    thread: &Thread,
     region: u32,
     state: &RegionState,
     slot: u64,
@@ -29,8 +34,8 @@ pub fn check(
         return None;
     }
     let address = user::<u64>(slot)?;
-    let caller = u64::from(region) << 47 ^ address;
-    let remembered = &mut thread.callers[(caller.wrapping_mul(SCRAMBLE) >> 61) as usize];
+    let caller = u64::from(region) << 47 ^ address ^ thread.birth.wrapping_mul(WIDE_GOLDEN);
+    let remembered = element(&REMEMBERED, (caller.wrapping_mul(WIDE_GOLDEN) >> (64 - REMEMBERED_BITS)) as u32)?;
     if *remembered == caller && !must_hold {
         return None;
     }
@@ -60,7 +65,7 @@ pub fn check(
 /// A few hits are chosen by the noise in their time, so that no rhythm of calls can hide from it.
 #[inline(always)]
 fn is_chosen(topic: Topic, time: u64) -> bool {
-    time.wrapping_mul(SCRAMBLE) < u64::MAX / topic.period()
+    time.wrapping_mul(WIDE_GOLDEN) < u64::MAX / topic.period()
 }
 
 #[inline(always)]

@@ -194,5 +194,5 @@ fn flush(scratch: &mut Scratch) {
     scratch.written += (used as u64).saturating_sub(PLAIN_BYTES);
     let start = (&raw const *scratch).cast::<u8>().wrapping_add(core::mem::offset_of!(Scratch, record));
     // SAFETY: the pieces follow the record.
-    rings::write_bytes(unsafe { core::slice::from_raw_parts(start, size_of::<Record>() + used) });
+    unsafe { rings::write_long(start.cast(), used) };
 }

@@ -1,6 +1,6 @@
 //! Reads a thread's counters. Without any, the verifier drops all of this.
 
-use core::mem::offset_of;
+use core::mem::{MaybeUninit, offset_of};
 
 use aya_ebpf::bindings::{BPF_F_CURRENT_CPU, bpf_perf_event_value};
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
@@ -14,7 +14,7 @@ use nesmik_common::state::Config;
 
 use crate::maps::{BLANK_METER, METERS, config, config_at, entry};
 use crate::memory::kernel;
-use crate::rings::{record, write_bytes};
+use crate::rings::{record, write_long};
 use crate::task::Task;
 
 /// A CPU's events as of its last context switch. They are kept by CPU, and not by thread, because some kernels do not
@@ -66,13 +66,13 @@ events!(0 EVENT0 1 EVENT1 2 EVENT2 3 EVENT3 4 EVENT4 5 EVENT5 6 EVENT6 7 EVENT7 
 /// A failure is noted without a branch, which the verifier would follow for each event.
 #[inline(always)]
 fn read_event(events: &PerfEventArray<u32>, has_failed: &mut u64) -> u64 {
-    let mut value = bpf_perf_event_value { counter: 0, enabled: 0, running: 0 };
-    let map = core::ptr::from_ref(events).cast_mut().cast();
-    // SAFETY: the map is an array of perf events, and the size is that of `value`.
-    let error =
-        unsafe { bpf_perf_event_read_value(map, BPF_F_CURRENT_CPU, &raw mut value, size_of_val(&value) as u32) };
-    *has_failed |= error as u64;
-    value.counter
+    let mut value = MaybeUninit::<bpf_perf_event_value>::uninit();
+    let (map, size) = (core::ptr::from_ref(events).cast_mut().cast(), size_of_val(&value) as u32);
+    // SAFETY: the map is an array of perf events, and the helper fills all of `value`, also if it fails.
+    unsafe {
+        *has_failed |= bpf_perf_event_read_value(map, BPF_F_CURRENT_CPU, value.as_mut_ptr(), size) as u64;
+        value.assume_init().counter
+    }
 }
 
 #[raw_tracepoint]
@@ -138,6 +138,6 @@ fn write_reading(pid: u32, tid: u32, time: u64) -> bool {
     meter.record = Record { length: bytes as u16, flags, ..record(Kind::Reading, time, pid, tid) };
     let start = (&raw const *meter).cast::<u8>().wrapping_add(offset_of!(Meter, record));
     // SAFETY: the values follow the record.
-    write_bytes(unsafe { core::slice::from_raw_parts(start, size_of::<Record>() + bytes) });
+    unsafe { write_long(start.cast(), bytes) };
     true
 }

@@ -11,7 +11,7 @@ use nesmik_common::record::{Kind, Notice, Record, Topic};
 use nesmik_common::state::Switch;
 
 use crate::hold::hold;
-use crate::maps::{LOST_EVENTS, MAPPINGS, METERS, PROCESSES, SEEDS, THREADS, config, count, entry, switch};
+use crate::maps::{LOST_EVENTS, MAPPINGS, METERS, PROCESSES, SEEDS, config, count, entry, switch};
 use crate::memory::now;
 use crate::rings::{notice, notify, record, wake, write};
 use crate::task::Task;
@@ -39,7 +39,8 @@ fn on_fork(context: RawTracePointContext) -> u32 {
     if let Some(mappings) = entry(&MAPPINGS, &pid) {
         let _ = MAPPINGS.insert(child_pid, &*mappings, 0);
     }
-    if let Some(from) = entry(&THREADS, &(bpf_get_current_pid_tgid() as u32))
+    Thread::forget(child.kernel_tid());
+    if let Some(from) = Thread::find(bpf_get_current_pid_tgid() as u32)
         && let Some(to) = Thread::create(child.kernel_tid(), child_pid, child_pid)
     {
         stack::copy(&from.stack, &mut to.stack);

@@ -3,6 +3,7 @@
 //! The programs keep to what Linux 4.18 with ring buffers offers: hash maps, bounded loops and no sleeping.
 #![no_std]
 #![no_main]
+#![feature(asm_experimental_arch)]
 #![expect(clippy::needless_borrows_for_generic_args, reason = "a copy of a large value would not fit the stack")]
 
 mod alarms;

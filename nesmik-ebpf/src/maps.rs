@@ -1,4 +1,4 @@
-//! Every map, and safe access to their values.
+//! The maps that several programs share, and safe access to their values.
 
 use aya_ebpf::Global;
 use aya_ebpf::macros::map;
@@ -9,8 +9,6 @@ use nesmik_common::site::Site;
 use nesmik_common::state::{
     Alarm, Chunk, Config, DELAY_BYTES, MAX_REGIONS, Mappings, Pair, RegionState, Stack, Switch, Wait,
 };
-
-use crate::thread::Thread;
 
 // SAFETY: `Config` is plain integers.
 #[unsafe(no_mangle)]
@@ -33,9 +31,6 @@ pub fn config_at(offset: usize) -> u32 {
 /// The targets, each with the time of its last fork or exec.
 #[map]
 pub static PROCESSES: HashMap<u32, u64> = HashMap::with_max_entries(1 << 15, 0);
-/// Keyed by the kernel's own thread id, or by goroutine.
-#[map]
-pub static THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(1 << 15, 0);
 #[map]
 pub static FRAMES: HashMap<Pair, Chunk> = HashMap::with_max_entries(1 << 15, 0);
 /// The stacks of fibers that are not running, by process and position.
@@ -103,6 +98,13 @@ pub fn entry<K, V>(map: &'static HashMap<K, V>, key: &K) -> Option<&'static mut 
     // SAFETY: maps are preallocated, so the memory stays valid, and values are plain integers. Those that we write
     // belong to the running thread.
     map.get_ptr_mut(key).map(|value| unsafe { &mut *value })
+}
+
+#[inline(always)]
+#[expect(clippy::mut_from_ref, reason = "the value lies in the kernel, and not in `map`")]
+pub fn element<V>(map: &'static Array<V>, index: u32) -> Option<&'static mut V> {
+    // SAFETY: the memory stays valid, and values are plain integers. Those that threads share are written by the word.
+    map.get_ptr_mut(index).map(|value| unsafe { &mut *value })
 }
 
 #[inline(always)]

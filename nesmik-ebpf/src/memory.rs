@@ -1,6 +1,10 @@
-//! Reads that fail instead of faulting, the clock and the CPU.
+//! Reads that fail instead of faulting, writes that others may see at any time, the clock and the CPU.
 
 use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns, bpf_probe_read_kernel, bpf_probe_read_user};
+
+/// The golden ratio. A product with it spreads the low bits of a number over the high ones.
+pub const WIDE_GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+pub const GOLDEN: u32 = (WIDE_GOLDEN >> 32) as u32;
 
 /// `T` is an integer or an array of them.
 #[inline(always)]
@@ -27,4 +31,18 @@ pub fn now() -> u64 {
 pub fn cpu() -> u32 {
     // SAFETY: the helper has no preconditions.
     unsafe { bpf_get_smp_processor_id() }
+}
+
+/// In one step, which no preemption splits. Older kernels have no atomic instruction that also tells the result.
+#[inline(always)]
+pub fn add(place: &mut u64, amount: i64) {
+    // SAFETY: the place is a word that we may write.
+    unsafe { core::arch::asm!("lock *(u64 *)({} + 0) += {}", in(reg) place, in(reg) amount) };
+}
+
+/// After all earlier writes, and before all later ones. The processor keeps the order that the compiler leaves.
+#[inline(always)]
+pub fn publish(place: &mut u64, value: u64) {
+    // SAFETY: the place is a word that we may write.
+    unsafe { core::arch::asm!("*(u64 *)({} + 0) = {}", in(reg) place, in(reg) value) };
 }

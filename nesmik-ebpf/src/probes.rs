@@ -9,7 +9,7 @@ use nesmik_common::state::{Frame, Pair, RegionState, Switch};
 use crate::hold::hold;
 use crate::maps::{LOST_EVENTS, REGIONS, SUSPENDED, config, count, entry, switch};
 use crate::memory::{now, user};
-use crate::rings::{notice, step, write, write_bytes};
+use crate::rings::{notice, step, write, write_inline};
 use crate::sites::{Hit, is_taken};
 use crate::thread::Thread;
 use crate::{alarms, callers, capture, counters, stack};
@@ -81,7 +81,7 @@ fn on_enter(hit: Hit) -> Option<()> {
         let slot = address & !1;
         let mut is_whole = true;
         if state.capture.arguments == 0 {
-            write_bytes(&record);
+            write_inline(&record);
         } else {
             is_whole = capture::on_entry(&record, &state.capture, registers, slot, site.abi());
             if state.capture.on_exit[0].argument != 0 {
@@ -130,7 +130,7 @@ fn on_leave(hit: Hit) {
     if ended && is_awaited {
         capture::on_exit(&record, registers.result())
     } else {
-        write_bytes(&record)
+        write_inline(&record)
     }
     if ended && rings && alarms::ring(time) {
         hold(&Notice { is_alarm: 1, ..notice(Topic::Return, thread.pid, thread.tid) });

@@ -10,7 +10,15 @@ static EMPTY_CHUNK: Chunk = [Frame::ROOT; CHUNK_FRAMES as usize];
 
 #[inline(always)]
 pub fn empty(tid: u32) -> Stack {
-    Stack { id: now() ^ u64::from(tid) << 42, depth: 0, chunks: 0, most: 0, padding: 0, top: Frame::ROOT }
+    Stack {
+        id: now() ^ u64::from(tid) << 42,
+        depth: 0,
+        chunks: 0,
+        most: 0,
+        has_outer: 0,
+        top: Frame::ROOT,
+        outer: Frame::ROOT,
+    }
 }
 
 #[inline(always)]
@@ -25,7 +33,9 @@ pub fn push(stack: &mut Stack, frame: Frame) -> bool {
     if stack.depth >= MAX_DEPTH {
         return false;
     }
-    if let Some(index) = stack.depth.checked_sub(1) {
+    if stack.has_outer != 0
+        && let Some(index) = stack.depth.checked_sub(2)
+    {
         if index / CHUNK_FRAMES == stack.chunks {
             if FRAMES.insert(Pair(stack.id, u64::from(stack.chunks)), &EMPTY_CHUNK, 0).is_err() {
                 return false;
@@ -33,8 +43,10 @@ pub fn push(stack: &mut Stack, frame: Frame) -> bool {
             stack.chunks += 1;
         }
         let Some(slot) = spilled(stack, index) else { return false };
-        *slot = stack.top;
+        slot.set(stack.outer);
     }
+    stack.outer.set(stack.top);
+    stack.has_outer = 1;
     stack.top = frame;
     stack.depth += 1;
     true
@@ -46,9 +58,11 @@ pub fn pop_through(stack: &mut Stack, position: u64) -> bool {
     if stack.top.position > position || stack.depth == 0 {
         return false;
     }
-    if stack.depth == 1 {
-        (stack.depth, stack.top) = (0, Frame::ROOT);
-    } else {
+    if core::mem::take(&mut stack.has_outer) != 0 {
+        stack.top.set(stack.outer);
+        stack.depth -= 1;
+    }
+    if stack.top.position <= position && stack.depth > 0 {
         pop_deep(stack, position);
     }
     true

@@ -29,13 +29,13 @@ TRACED void t_round(int rank, int calls, int polls) {
 
 /* Says whether a function of MPI and one of ours have a breakpoint in them. */
 static void show_probes(const char *when) {
-    static unsigned char bytes[2][32];
+    static unsigned char bytes[2][64];
     const void *code[] = {PMPI_Allreduce, t_round};
     for (int index = 0; index < 2; index++) {
         int file = open("/proc/self/mem", O_RDONLY);
-        if (pread(file, bytes[index], 32, (long)code[index]) != 32 || close(file)) abort();
+        if (pread(file, bytes[index], 64, (long)code[index]) != 64 || close(file)) abort();
     }
-    printf("%s: MPI %d, functions %d\n", when, !!memchr(bytes[0], 0xcc, 32), !!memchr(bytes[1], 0xcc, 32));
+    printf("%s: MPI %d, functions %d\n", when, !!memchr(bytes[0], 0xcc, 64), !!memchr(bytes[1], 0xcc, 64));
 }
 
 TRACED void t_phase(int rank, char **arguments, const char *when) {

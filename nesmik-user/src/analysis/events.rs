@@ -118,6 +118,7 @@ impl Experiment<'_> {
                     player.links.insert(id, link);
                 }
             }
+            let is_interrupted = queue.back().is_some_and(|last| last.recorded.thread != recorded.thread);
             let call = (queue.len() as u64)
                 .checked_sub(linker.steps - calls[recorded.thread])
                 .and_then(|at| queue.get_mut(at as usize));
@@ -127,7 +128,7 @@ impl Experiment<'_> {
                 }
                 (recording::Step::Miss, Some(call)) => call.misses = true,
                 (recording::Step::Send(..) | recording::Step::Collective(..), Some(call))
-                    if call.recorded.time != recorded.time && linker.steps - calls[recorded.thread] < MIN_QUEUE =>
+                    if (call.recorded.time != recorded.time || is_interrupted) && linker.steps - calls[recorded.thread] < MIN_QUEUE =>
                 {
                     call.late.push(recorded.take());
                 }

@@ -47,8 +47,9 @@ impl Captured {
 
     /// What was read through an argument, on entry or on exit.
     pub fn memory(&self, number: u8) -> &[u8] {
-        let mut reads = self.capture.on_entry.iter().chain(&self.capture.on_exit);
-        reads.position(|read| read.argument == number && number != 0).map_or(&[], |index| &self.sections[1 + index])
+        let reads = [self.capture.on_entry, self.capture.on_exit];
+        let index = reads.as_flattened().iter().position(|read| read.argument == number && number != 0);
+        index.map_or(&[], |index| &self.sections[1 + index])
     }
 
     pub fn result(&self) -> Option<u64> {

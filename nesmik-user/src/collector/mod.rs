@@ -64,7 +64,7 @@ pub fn serve() -> Result<()> {
     // Suspended, we would keep threads waiting.
     [SIGTSTP, SIGTTOU].into_iter().try_for_each(ignore)?;
     let _ = rustix::pipe::fcntl_setpipe_size(io::stdout(), PIPE_BYTES);
-    let mut output = BufWriter::new(File::from(io::stdout().as_fd().try_clone_to_owned()?));
+    let mut output = BufWriter::with_capacity(PIPE_BYTES, File::from(io::stdout().as_fd().try_clone_to_owned()?));
     send(&mut output, &Report::Hello)?;
     let Some(request) = receive::<Request>(io::stdin().take(MAX_REQUEST_BYTES)) else { return Ok(()) };
     crate::kernel::start_logging(request.options);

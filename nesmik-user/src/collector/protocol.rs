@@ -187,8 +187,12 @@ pub struct Call {
     pub mpi: Option<String>,
 }
 
+pub fn write(output: &mut impl Write, message: &impl Serialize) -> Result<()> {
+    Ok(rmp_serde::encode::write(output, message)?)
+}
+
 pub fn send(output: &mut impl Write, message: &impl Serialize) -> Result<()> {
-    rmp_serde::encode::write(output, message)?;
+    write(output, message)?;
     Ok(output.flush()?)
 }
 

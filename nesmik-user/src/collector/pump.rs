@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::protocol::{Report, send};
+use super::protocol::{Report, write};
 use crate::kernel::{Batch, Rings};
 use crate::model::{Nanos, now};
 
@@ -78,12 +78,15 @@ impl Pump {
             };
             if is_last {
                 self.rings.drain(&mut self.records);
-                return self.pass_on(Nanos::MAX, output);
+                self.pass_on(Nanos::MAX, output)?;
+                return Ok(output.flush()?);
             }
             self.pass_on(horizon, output)?;
             if !self.is_detached {
-                send(output, &Report::Reached(horizon))?;
+                write(output, &Report::Reached(horizon))?;
             }
+            // Once a round, so that the front end wakes once.
+            output.flush()?;
             let period = if horizon < self.hasty_until { HASTY_PERIOD } else { PERIOD };
             std::thread::park_timeout(if self.reports.is_empty() { period } else { Duration::from_nanos(LAG) });
         }
@@ -92,7 +95,7 @@ impl Pump {
     fn pass_on(&mut self, horizon: Nanos, output: &mut impl Write) -> Result<()> {
         let lost = self.rings.lost();
         if std::mem::replace(&mut self.lost, lost) != lost && !self.is_detached {
-            send(output, &Report::Lost(lost))?;
+            write(output, &Report::Lost(lost))?;
         }
         self.records.shrink();
         self.records.index.sort_by_key(|&(time, ..)| time);
@@ -101,14 +104,14 @@ impl Pump {
             let until = next.as_ref().map_or(horizon, |(time, _)| *time);
             let due = self.records.index.partition_point(|&(time, ..)| time <= until);
             for part in self.records.take(due, MAX_REPORT_RECORDS).filter(|_| !self.is_detached) {
-                send(output, &Report::Records(part))?;
+                write(output, &Report::Records(part))?;
             }
-            let Some((_, report)) = next else { return Ok(output.flush()?) };
+            let Some((_, report)) = next else { return Ok(()) };
             self.is_detached |= matches!(report, Report::Detached(_));
             if matches!(report, Report::Resumed(..) | Report::Removed(_)) {
                 self.hasty_until = until + HASTE;
             }
-            rmp_serde::encode::write(output, &report)?;
+            write(output, &report)?;
         }
     }
 }

@@ -145,7 +145,7 @@ impl Session<'_> {
         let followed = sample_during(sampler, measuring.wishes.period(), &outbox, || {
             self.pump.unpark();
             self.follow(deadline)?;
-            if self.tracker.maps.targets().next().is_some() { read_threads(&mut self.kernel) } else { Ok(None) }
+            if self.tracker.has_targets() { read_threads(&mut self.kernel) } else { Ok(None) }
         });
         let followed = followed.map(|readings| readings.into_iter().for_each(|report| outbox.send(report)));
         outbox.send(Report::Used(cpu_time() - used));
@@ -155,7 +155,7 @@ impl Session<'_> {
 
     fn is_over(&self) -> bool {
         self.inbox.has_stopped()
-            || self.tracker.maps.targets().next().is_none() && self.targets.criterion().is_none_or(Criterion::is_over)
+            || !self.tracker.has_targets() && self.targets.criterion().is_none_or(Criterion::is_over)
     }
 
     fn follow(&mut self, deadline: Option<Instant>) -> Result<()> {

@@ -158,6 +158,11 @@ impl Tracker {
         }
     }
 
+    /// The kernel's table is slow to search, so those that we know of are tried first.
+    pub fn has_targets(&self) -> bool {
+        self.targets.keys().any(|&pid| self.maps.since(pid).is_some()) || self.maps.targets().next().is_some()
+    }
+
     pub fn abandon(&mut self, pid: Pid) {
         self.maps.disown(pid);
         self.forget(pid);
@@ -285,6 +290,7 @@ impl Tracker {
                     self.planner.saw_caller(RegionId(nesmik_common::site::region_of_caller(key)), None);
                 }
             }
+            self.planner.drop_needless_checks();
             if self.planner.changed_regions.is_empty() && self.planner.changed_sites.is_empty() {
                 self.report();
                 self.links.close_retired(&mut self.maps)?;

@@ -19,7 +19,9 @@ use nesmik_common::record::TaskState;
 use nesmik_common::state::{Config, MAX_RINGS};
 
 use super::btf::Structures;
+use super::journals::possible_cpus;
 use super::links::Mechanism;
+use super::rings::RING_BYTES;
 use super::{Formula, Holds, Links, Maps, Rings, Tracefs, multi, readings};
 use crate::counters::{Opened, Place, Plan, online_cpus};
 
@@ -38,9 +40,6 @@ const LIFECYCLE_PROGRAMS: [(&str, &str); 5] = [
 ];
 
 const MALFORMED: &str = "the kernel's BTF is malformed";
-
-/// Holds a quarter of a second of one thread that does nothing but hit probes.
-const RING_BYTES: u32 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Options {
@@ -70,6 +69,7 @@ pub struct Kernel {
     /// Of each map, by name.
     descriptors: HashMap<String, i32>,
     cookies: bool,
+    rings: u32,
     catcher_cpus: [u32; 2],
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     /// Of a reading of a thread's counters, and how each follows from that.
@@ -111,6 +111,7 @@ impl Kernel {
         for name in &ring_names {
             loader.map_max_entries(name, RING_BYTES);
         }
+        loader.map_max_entries("JOURNALS", possible_cpus()?);
         if !cookies {
             loader.map_max_entries("MAPPINGS", 1 << 12).map_max_entries("SITES", 1 << 18);
         }
@@ -130,7 +131,18 @@ impl Kernel {
             Ok((map, opened))
         };
         let events = opened.into_iter().enumerate().map(fill).collect::<Result<_>>()?;
-        Ok(Self { ebpf, btf, descriptors, cookies, catcher_cpus, logger: None, layout, formulas, _events: events })
+        Ok(Self {
+            ebpf,
+            btf,
+            descriptors,
+            cookies,
+            rings,
+            catcher_cpus,
+            logger: None,
+            layout,
+            formulas,
+            _events: events,
+        })
     }
 
     fn program<'a, P>(&'a mut self, name: &str) -> Result<&'a mut P>
@@ -145,7 +157,7 @@ impl Kernel {
     }
 
     pub fn rings(&mut self) -> Result<Rings> {
-        Rings::take(&mut self.ebpf)
+        Rings::take(&mut self.ebpf, self.rings)
     }
 
     pub fn holds(&mut self) -> Result<Holds> {

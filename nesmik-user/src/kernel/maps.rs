@@ -7,12 +7,11 @@ use aya::Ebpf;
 use aya::maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray, RingBuf};
 use bytemuck::Zeroable;
 use nesmik_common::capture::{CallState, Known, Scratch};
-use nesmik_common::record::{Notice, Record};
+use nesmik_common::record::Notice;
 use nesmik_common::site::{Role, Site};
 use nesmik_common::state::{
-    Alarm, Chunk, DELAY_BYTES, Frame, MAX_RINGS, Mapping, Mappings, Pair, RegionState, Stack, Switch, Wait, site_key,
+    Alarm, Chunk, DELAY_BYTES, Frame, Mapping, Mappings, Pair, RegionState, Stack, Switch, Wait, site_key,
 };
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::model::{Nanos, Pid, RegionId, Tid};
 use crate::plan::{FileId, Placed};
@@ -25,7 +24,7 @@ struct Raw<T>(T);
 // SAFETY: `bytemuck::Pod` promises all that `aya::Pod` asks for.
 unsafe impl<T: bytemuck::Pod> aya::Pod for Raw<T> {}
 
-fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<M> {
+pub(super) fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<M> {
     Ok(ebpf.take_map(name).with_context(|| format!("the eBPF object has no map {name}"))?.try_into()?)
 }
 
@@ -33,7 +32,7 @@ fn read<T: bytemuck::Pod>(ring: &mut RingBuf<MapData>) -> Option<T> {
     bytemuck::try_pod_read_unaligned(&ring.next()?).ok()
 }
 
-fn total(counter: &PerCpuArray<MapData, u64>) -> u64 {
+pub(super) fn total(counter: &PerCpuArray<MapData, u64>) -> u64 {
     counter.get(&0, 0).map_or(0, |values| values.iter().sum())
 }
 
@@ -181,82 +180,6 @@ impl Maps {
         }
         let key = Raw(site_key(file.0.into(), role, offset));
         self.sites.insert(key, site.0, 0).context("this kernel takes at most 262,144 probes")
-    }
-}
-
-/// The rings that carry the records.
-pub struct Rings {
-    /// Each with the time of its last record.
-    rings: Vec<(RingBuf<MapData>, Nanos)>,
-    lost: PerCpuArray<MapData, u64>,
-}
-
-impl Rings {
-    pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self> {
-        let rings = (0..MAX_RINGS).map(|index| Ok((take(ebpf, &format!("RING{index}"))?, 0))).collect::<Result<_>>()?;
-        Ok(Self { rings, lost: take(ebpf, "LOST_EVENTS")? })
-    }
-
-    pub fn lost(&self) -> u64 {
-        total(&self.lost)
-    }
-
-    /// A thread's records are in order once sorted by time. Returns the time up to which none is still hidden: a thread that is
-    /// preempted in the middle of a record holds up all behind it.
-    pub fn drain(&mut self, batch: &mut Batch) -> Nanos {
-        /// More than a ring holds: a quick writer must not keep us from the other rings.
-        const MAX_RECORDS: usize = 1 << 19;
-        let mut seen_until = Nanos::MAX;
-        for (ring, last) in &mut self.rings {
-            for _ in 0..MAX_RECORDS {
-                let Some(item) = ring.next() else { break };
-                *last = batch.push(&item);
-            }
-            if poll(&mut [PollFd::new(ring, PollFlags::IN)], Some(&Timespec::default())) != Ok(0) {
-                // It may have had its first record just now.
-                *last = ring.next().map_or(*last, |item| batch.push(&item));
-                seen_until = seen_until.min(*last);
-            }
-        }
-        seen_until
-    }
-}
-
-/// Records, each with its pieces.
-#[derive(Default)]
-pub struct Batch {
-    bytes: Vec<u8>,
-    /// The time, start and length of each.
-    pub index: Vec<(Nanos, u32, u32)>,
-}
-
-impl Batch {
-    /// Returns its time.
-    fn push(&mut self, record: &[u8]) -> Nanos {
-        let time = record.first_chunk().map_or(0, |&bytes| Nanos::from_ne_bytes(bytes));
-        self.index.push((time, self.bytes.len() as u32, record.len() as u32));
-        self.bytes.extend_from_slice(record);
-        time
-    }
-
-    /// Takes out the first records of the index, so many at a time.
-    pub fn take(&mut self, count: usize, at_once: usize) -> impl Iterator<Item = Vec<u8>> {
-        let (mut entries, bytes) = (self.index.drain(..count), &self.bytes);
-        std::iter::from_fn(move || {
-            let mut taken = Vec::with_capacity(entries.len().min(at_once) * size_of::<Record>());
-            entries
-                .by_ref()
-                .take(at_once)
-                .for_each(|(_, start, length)| taken.extend_from_slice(&bytes[start as usize..][..length as usize]));
-            Some(taken).filter(|taken| !taken.is_empty())
-        })
-    }
-
-    /// Frees the room of what was taken.
-    pub fn shrink(&mut self) {
-        let first = self.index.iter().map(|&(_, start, _)| start).min().unwrap_or(self.bytes.len() as u32);
-        self.bytes.drain(..first as usize);
-        self.index.iter_mut().for_each(|(_, start, _)| *start -= first);
     }
 }
 

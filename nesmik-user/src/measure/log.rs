@@ -1,7 +1,6 @@
 //! What measuring has found since the recording last took it.
 
-use rustc_hash::FxHashMap;
-
+use super::hot_map::WideHotMap;
 use crate::control::Level;
 use crate::model::Nanos;
 use crate::recording::{Entry, Event, Id, Step, Tally, ThreadId};
@@ -13,7 +12,7 @@ pub struct Log {
     pub events: Vec<Event>,
     pub entries: Vec<Entry>,
     /// To be added to the recording's.
-    pub tallies: FxHashMap<(ThreadId, Tally), u64>,
+    pub tallies: WideHotMap<(ThreadId, Tally), u64>,
     last_id: Id,
 }
 
@@ -36,6 +35,7 @@ impl Log {
     }
 
     /// Emits at the level `trace`.
+    #[inline(always)]
     pub fn trace(&mut self, origin: Origin, step: Step) {
         if origin.level == Level::Trace {
             self.emit(origin.thread, step);
@@ -43,14 +43,16 @@ impl Log {
     }
 
     /// Counts at the level `profile` and above.
+    #[inline(always)]
     pub fn count(&mut self, origin: Origin, tally: Tally, amount: u64) {
         if origin.level >= Level::Profile {
             self.add(origin.thread, tally, amount);
         }
     }
 
+    #[inline(always)]
     pub fn add(&mut self, thread: ThreadId, tally: Tally, amount: u64) {
-        let sum = self.tallies.entry((thread, tally)).or_default();
+        let sum = self.tallies.or_default((thread, tally));
         *sum = sum.saturating_add(amount);
     }
 }

@@ -109,7 +109,11 @@ impl Meter {
     }
 
     /// Adds what a frame has counted since the last time to each of the sums.
+    #[inline]
     pub fn book<'a>(&mut self, depth: usize, sums: impl IntoIterator<Item = &'a mut Vec<u64>>) {
+        if self.totals.is_empty() {
+            return;
+        }
         let booked = &mut self.booked[depth * self.totals.len()..][..self.totals.len()];
         sums.into_iter()
             .for_each(|sum| add_counts(sum, self.totals.iter().zip(&*booked).map(|(now, then)| now - then)));

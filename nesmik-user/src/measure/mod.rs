@@ -4,6 +4,7 @@ mod annotations;
 mod budget;
 mod gaps;
 mod governor;
+mod hot_map;
 mod log;
 mod meter;
 mod monitor;
@@ -132,7 +133,7 @@ impl Measurement {
         }
         self.writer.state().doubts.extend(self.processes.is_uncounted.then_some(Doubt::Uncounted));
         self.processes.take_entries().into_iter().try_for_each(|entry| self.writer.add(entry))?;
-        for ((thread, tally), amount) in self.processes.context.log.tallies.drain() {
+        for ((thread, tally), amount) in self.processes.context.log.tallies.drain(..) {
             let Some(profile) = self.writer.tables().threads.get(&thread) else { continue };
             let sum = profile.tallies.get(&tally).map_or(amount, |sum| sum.saturating_add(amount));
             self.writer.add(Entry::Tally(thread, tally, sum))?;

@@ -6,6 +6,7 @@ use std::mem::take;
 use nesmik_common::record::{Kind, Record};
 use rustc_hash::FxHashMap;
 
+use super::hot_map::NarrowHotMap;
 use super::mpi::{Caller, Network};
 use super::regions::{Milestone, ProbeId};
 use super::teams::Team;
@@ -34,7 +35,7 @@ pub enum Ending {
 pub struct Live {
     pub process: Process,
     /// Boxed, because they are large, and a map of them grows.
-    pub threads: FxHashMap<Tid, Box<Thread>>,
+    pub threads: NarrowHotMap<Tid, Box<Thread>>,
     /// The level outside all regions, and whether `MPI_Pcontrol` has stopped measuring.
     pub level: Level,
     is_paused: bool,
@@ -163,7 +164,7 @@ impl Live {
     /// The thread's innermost call has these arguments.
     pub fn captured(&mut self, tid: Tid, pieces: &[u8], context: &mut Context, network: &mut Network) {
         let Some(thread) = self.threads.get_mut(&tid).filter(|_| !pieces.is_empty()) else { return };
-        let Some((call, id, _)) = thread.innermost() else { return };
+        let Some((&call, id, _)) = thread.innermost() else { return };
         let (meaning, origin) = (context.regions.probe(id).meaning, thread.origin());
         if meaning == Meaning::Mpi && call.region.is_none() {
             return;
@@ -177,7 +178,7 @@ impl Live {
                 let signature = context.regions.signature(id);
                 signature
                     .into_iter()
-                    .for_each(|it| self.mpi.begin(tid, &it, captured, origin, network, &mut context.log));
+                    .for_each(|it| self.mpi.begin(tid, it, captured, origin, network, &mut context.log));
             }
             Meaning::OpenMp(Construct::Fork(argument)) => {
                 let body = u32::try_from(captured.argument(argument)).ok().map(ProbeId);
@@ -204,8 +205,7 @@ impl Live {
     ) {
         let mut last = (0, Ending::Unseen);
         while let Some(thread) = self.threads.get_mut(&tid)
-            && let Some((call, id, at)) = thread.innermost()
-            && at <= position
+            && let Some((&call, id, at)) = thread.innermost().filter(|&(.., at)| at <= position)
         {
             let (probe, origin) = (context.regions.probe(id), thread.origin());
             // An outlined function ends with the function that it has jumped to.
@@ -261,10 +261,9 @@ impl Live {
     pub fn end_call(&mut self, tid: Tid, id: Id, context: &mut Context) {
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         thread.advance(context.log.time);
-        let (origin, region) =
-            (thread.origin(), thread.calls().rfind(|call| call.id == id).and_then(|call| call.region));
-        if let (Some(other), Some(region)) = (thread.end(id, context), region) {
-            context.log.add(thread.id, Tally::Anomaly(Anomaly::Overlaps(other), region, origin.node), 1);
+        let node = thread.origin().node;
+        if let Some((region, other)) = thread.end(id, context) {
+            context.log.add(thread.id, Tally::Anomaly(Anomaly::Overlaps(other), region, node), 1);
         }
     }
 

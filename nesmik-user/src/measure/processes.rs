@@ -7,6 +7,7 @@ use nesmik_common::record::{GOROUTINE, Kind, Record};
 use rustc_hash::FxHashMap;
 
 use super::governor::Governor;
+use super::hot_map::WideHotMap;
 use super::mpi::Network;
 use super::process::{Ending, Live, note};
 use super::regions::{ProbeId, Regions};
@@ -32,7 +33,7 @@ pub struct Processes {
     /// The probes are back, and what began without them is not known yet.
     pub is_resuming: bool,
     pub governor: Option<Governor>,
-    pub live: FxHashMap<Pid, Live>,
+    pub live: WideHotMap<Pid, Live>,
     /// The start of captures that are too long for one record.
     pieces: FxHashMap<Tid, Vec<u8>>,
     /// Who the threads are that the present events may name.
@@ -70,14 +71,15 @@ impl Processes {
         if self.origin.is_some() { self.level } else { Level::ForceOff }
     }
 
-    fn new_live(&self, process: Process) -> Live {
-        Live::new(process, self.present_level())
+    fn add_live(&mut self, process: Process) {
+        let live = Live::new(process, self.present_level());
+        self.live.insert(live.process.pid, live);
     }
 
     pub fn define(&mut self, process: Process) {
         self.network.add_rank(&process);
         if self.origin.is_none() && !self.live.contains_key(&process.pid) {
-            self.live.insert(process.pid, self.new_live(process.clone()));
+            self.add_live(process.clone());
         }
         if let Some(live) = self.live.get_mut(&process.pid).filter(|live| live.process.since == process.since) {
             live.mpi.rank = process.rank.clone();
@@ -88,31 +90,30 @@ impl Processes {
     pub fn begin_process(&mut self, process: Process) -> &mut Thread {
         let pid = process.pid;
         self.end_process(pid, false);
-        self.live.insert(pid, self.new_live(process));
+        self.add_live(process);
         self.thread(pid, pid.main_thread()).0
     }
 
+    #[inline(always)]
     pub fn thread(&mut self, pid: Pid, tid: Tid) -> (&mut Thread, &mut Context) {
         let level = self.present_level();
-        let live = self.live.entry(pid).or_insert_with(|| Live::new(Process { pid, ..Process::default() }, level));
-        let (own_level, process, time) = (live.outer_level(), (pid, live.process.since), self.context.log.time);
-        let thread = live.threads.entry(tid).or_insert_with(|| {
-            let id = ThreadId(self.threads_seen);
-            self.threads_seen += 1;
-            self.names.insert(id, (pid, tid));
+        let Self { context, live, names, threads_seen, paused, .. } = self;
+        let live = live.or_insert_with(pid, || Live::new(Process { pid, ..Process::default() }, level));
+        let (own_level, since) = (live.outer_level(), live.process.since);
+        let thread = live.threads.or_insert_with(tid, || {
+            let (id, time) = (ThreadId(*threads_seen), context.log.time);
+            *threads_seen += 1;
+            names.insert(id, (pid, tid));
             if own_level != level {
-                self.context.log.emit(id, Step::Level(own_level));
+                context.log.emit(id, Step::Level(own_level));
             }
-            let mut thread = Box::new(Thread::new(
-                id,
-                ThreadSummary { process, tid, begin: time, end: time, ..ThreadSummary::default() },
-                own_level,
-                self.context.counters.clone(),
-            ));
-            thread.set_blind(self.paused.is_some(), &mut self.context.log);
+            let summary =
+                ThreadSummary { process: (pid, since), tid, begin: time, end: time, ..ThreadSummary::default() };
+            let mut thread = Box::new(Thread::new(id, summary, own_level, context.counters.clone()));
+            thread.set_blind(paused.is_some(), &mut context.log);
             thread
         });
-        (thread, &mut self.context)
+        (thread, context)
     }
 
     /// Starts afresh from the calls that are open: those of the snapshot that have not ended, and those that the
@@ -130,9 +131,9 @@ impl Processes {
             }
         }
         let mut captures = Vec::new();
-        for (&pid, live) in &mut self.live {
+        for (&pid, live) in self.live.iter_mut() {
             (live.level, live.teams, live.ranges) = (level, Vec::new(), FxHashMap::default());
-            for (tid, thread) in live.threads.drain() {
+            for (tid, thread) in live.threads.drain(..) {
                 let frames = open.entry((pid, tid)).or_default();
                 let seen: Vec<_> = thread.calls().filter_map(Call::probe).collect();
                 frames.retain(|&(_, at)| at > thread.high_water && seen.iter().all(|&(_, known)| known != at));
@@ -186,7 +187,9 @@ impl Processes {
                     (ProbeId(record.region), !matches!(kind, Kind::Unwind | Kind::Suspend | Kind::Resume));
                 let is_void = kind == Kind::Idle || matches!(kind, Kind::Enter | Kind::TooDeep) && self.is_out(probe);
                 let (thread, context) = self.thread(pid, tid);
-                take(&mut thread.inherited).into_iter().for_each(|call| thread.open(call, context));
+                if !thread.inherited.is_empty() {
+                    take(&mut thread.inherited).into_iter().for_each(|call| thread.open(call, context));
+                }
                 thread.debt += before;
                 thread.advance(context.log.time);
                 (thread.debt, thread.is_deferred) = (cost - before, record.flags & Record::DEFERRED != 0 && !is_void);

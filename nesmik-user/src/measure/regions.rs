@@ -112,8 +112,8 @@ impl Regions {
         self.probes[id.0 as usize].1
     }
 
-    pub fn signature(&self, id: ProbeId) -> Option<Signature> {
-        self.probes[id.0 as usize].2
+    pub fn signature(&self, id: ProbeId) -> Option<&Signature> {
+        self.probes[id.0 as usize].2.as_ref()
     }
 
     /// Probes come in the order of their ids.

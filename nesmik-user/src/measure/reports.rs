@@ -84,8 +84,7 @@ impl Processes {
     }
 
     fn add_records(&mut self, mut bytes: &[u8]) {
-        while let Some((head, after)) = bytes.split_at_checked(size_of::<Record>())
-            && let record = bytemuck::pod_read_unaligned::<Record>(head)
+        while let Some((record, after)) = Record::split(bytes)
             && let Some((pieces, after)) = after.split_at_checked(record.length.into())
         {
             self.reach(record.time);

@@ -1,7 +1,6 @@
 //! A thread's call paths.
 
-use rustc_hash::FxHashMap;
-
+use super::hot_map::HotMap;
 use crate::model::RegionId;
 use crate::recording::Node;
 
@@ -11,15 +10,18 @@ const MAX_NODES: usize = 1 << 18;
 #[derive(Default)]
 pub struct Tree {
     nodes: Vec<Node>,
-    children: FxHashMap<(Option<u32>, RegionId), u32>,
+    children: HotMap<(Option<u32>, RegionId), u32>,
     is_changed: Vec<bool>,
 }
 
 impl Tree {
+    #[inline]
     pub fn child(&mut self, parent: Option<u32>, region: RegionId) -> u32 {
-        if let Some(&known) = self.children.get(&(parent, region)) {
-            return known;
-        }
+        self.children.get(&(parent, region)).copied().unwrap_or_else(|| self.add(parent, region))
+    }
+
+    #[cold]
+    fn add(&mut self, parent: Option<u32>, region: RegionId) -> u32 {
         if self.nodes.len() >= MAX_NODES && parent.is_some() {
             return self.child(None, region);
         }

@@ -52,6 +52,8 @@ pub(super) struct RegionPlan {
     pub exports: BTreeSet<String>,
     /// The return addresses that calls have shown.
     callers: BTreeSet<(FileId, u64)>,
+    /// Whether no other call can come, so that its entry need not check.
+    has_all_callers: bool,
     holds: u32,
     returns: u64,
     /// What its own exits cost a call, in hits.
@@ -80,6 +82,7 @@ impl RegionPlan {
             bodies,
             exports,
             callers,
+            has_all_callers: false,
             holds: 0,
             returns: 0,
             own_cost,
@@ -90,6 +93,7 @@ impl RegionPlan {
 
     pub fn add_body(&mut self, file: FileId, body: &Body) {
         self.bodies.push((file, body.start()));
+        self.has_all_callers = false;
         if body.ways.iter().any(|way| !way.may_jump && way.is_dear() && way.address() != body.entry.instruction.address)
         {
             self.own_cost = self.own_cost.max(BRANCHES);
@@ -107,7 +111,7 @@ impl RegionPlan {
             | self.rings
             | match self.exits {
                 Exits::Own if self.own_cost > 1 => RegionState::REPORT_CALLERS,
-                Exits::Callers => RegionState::HOLD_FOR_CALLERS,
+                Exits::Callers if !self.has_all_callers => RegionState::HOLD_FOR_CALLERS,
                 _ => 0,
             }
     }
@@ -124,6 +128,27 @@ impl Planner {
                 self.set_exits(id, Exits::OwnForGood);
             } else if self.regions[id.index()].holds == FEW_HOLDS {
                 (0..self.plans.len() as u32).for_each(|file| self.cover_direct_calls(id, FileId(file)));
+            }
+            self.unsettled.insert(id);
+        }
+    }
+
+    /// Call once all that is planned is attached. A function whose file names it only in the calls that we have seen
+    /// needs no check at its entry, which saves a twentieth of its cost.
+    pub fn drop_needless_checks(&mut self) {
+        for id in std::mem::take(&mut self.unsettled) {
+            let region = &self.regions[id.index()];
+            let mentions = |&(file, start): &(FileId, u64)| {
+                let ends = self.plans[file.0 as usize].mentions(&self.files[file].binary, start)?;
+                Some(ends.iter().map(move |&end| (file, end)))
+            };
+            let all = || region.bodies.iter().map(mentions).collect::<Option<Vec<_>>>();
+            if (region.exits, region.meaning) == (Exits::Callers, Meaning::Function)
+                && all().is_some_and(|all| all.into_iter().flatten().collect::<BTreeSet<_>>() == region.callers)
+            {
+                log::debug!("all callers of {} are known", self.catalog.get(id).map_or("", |region| &region.label));
+                self.regions[id.index()].has_all_callers = true;
+                self.changed_regions.insert(id);
             }
         }
     }
@@ -167,6 +192,7 @@ impl Planner {
                 return self.set_exits(id, Exits::OwnForGood);
             }
             (0..self.plans.len() as u32).for_each(|file| self.cover_direct_calls(id, FileId(file)));
+            self.unsettled.insert(id);
         } else if exits == Exits::Nowhere {
             self.uncover(id);
         } else {

@@ -1,5 +1,6 @@
 //! The sites of one file.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
@@ -10,6 +11,7 @@ use super::body::{Body, Freedom};
 use super::calls::CallIndex;
 use super::exits::{Exits, RegionPlan};
 use super::hooks;
+use super::mentions::Mentions;
 use super::placement::Place;
 use super::select::mpi_abi;
 use super::tails::Way;
@@ -46,6 +48,7 @@ pub(super) struct FilePlan {
     /// By region and return address; `None` where the call never returns.
     pub call_sites: BTreeMap<(RegionId, u64), Option<Place>>,
     pub calls: CallIndex,
+    mentions: OnceCell<Mentions>,
     pub loader: Option<(u64, Site)>,
     pub control_flow: Vec<(u64, Site)>,
     /// If it is an MPI library.
@@ -65,6 +68,11 @@ impl FilePlan {
     pub fn add(&mut self, probed: Probed) {
         self.pieces.extend(probed.body.pieces.iter().map(|piece| (piece.start, probed.body.start())));
         self.bodies.insert(probed.body.start(), probed);
+    }
+
+    /// See [`Mentions`].
+    pub fn mentions(&self, binary: &Binary, start: u64) -> Option<&[u64]> {
+        self.mentions.get_or_init(|| Mentions::find(binary, self.bodies.keys().copied())).of(start)
     }
 
     fn body_at(&self, address: u64) -> Option<&Probed> {

@@ -11,6 +11,7 @@ mod catalog;
 mod exits;
 mod file_plan;
 mod hooks;
+mod mentions;
 mod objects;
 mod outlined;
 mod placement;

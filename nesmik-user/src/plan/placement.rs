@@ -26,12 +26,14 @@ impl Place {
 /// The best of the instructions that are certain to follow the first one at once. `may_pass` can end the search
 /// before the instruction after the given one.
 pub fn cheapest(code: impl Iterator<Item = Instruction>, may_pass: impl Fn(&Instruction) -> bool) -> Option<Place> {
-    let mut fallback = None;
+    let (mut emulated, mut stepped) = (None, None);
     let mut offset = 0;
     for instruction in code.take(MAX_INSTRUCTIONS) {
         match instruction.handling {
-            Handling::Emulated => return Some(Place { instruction, offset }),
-            Handling::Stepped => fallback = fallback.or(Some(Place { instruction, offset })),
+            // For a `push` or a call, the kernel has to write to the stack, which makes the hit a tenth dearer.
+            Handling::Emulated if instruction.stack_change == Some(0) => return Some(Place { instruction, offset }),
+            Handling::Emulated => emulated = emulated.or(Some(Place { instruction, offset })),
+            Handling::Stepped => stepped = stepped.or(Some(Place { instruction, offset })),
             Handling::Unsafe => {}
         }
         let moved = instruction.stack_change.and_then(|change| offset.checked_sub(change));
@@ -40,7 +42,7 @@ pub fn cheapest(code: impl Iterator<Item = Instruction>, may_pass: impl Fn(&Inst
             _ => break,
         }
     }
-    fallback
+    emulated.or(stepped)
 }
 
 pub enum AfterCall {

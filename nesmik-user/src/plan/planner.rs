@@ -28,6 +28,8 @@ pub struct Planner {
     epoch: u32,
     /// The regions whose call sites are probed only until then.
     pub(super) lingering: VecDeque<(Nanos, RegionId)>,
+    /// The regions that may have shown their last caller.
+    pub(super) unsettled: BTreeSet<RegionId>,
     // What the owner has yet to bring about.
     /// Code whose source line is wanted.
     pub added_bodies: Vec<(FileId, u64, RegionId)>,

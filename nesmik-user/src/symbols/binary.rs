@@ -223,6 +223,11 @@ impl Binary {
         self.segments.iter().find(|segment| segment.addresses.contains(&address))
     }
 
+    /// What is loaded from the file.
+    pub fn image(&self) -> impl Iterator<Item = Range<u64>> {
+        self.segments.iter().map(|segment| segment.addresses.clone())
+    }
+
     pub fn code(&self) -> impl Iterator<Item = Range<u64>> {
         self.segments.iter().filter(|segment| segment.is_code).map(|segment| segment.addresses.clone())
     }

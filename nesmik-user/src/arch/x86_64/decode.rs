@@ -52,6 +52,20 @@ pub fn calls(bytes: &[u8], address: u64) -> impl Iterator<Item = (Target, u64)> 
         .map(|raw| (target(&raw, false), raw.next_ip()))
 }
 
+/// Passes on each address that some of `bytes` could name by its distance, wherever instructions begin, with the end of
+/// those bytes.
+pub fn distances(bytes: &[u8], address: u64, mut take: impl FnMut(u64, u64)) {
+    let padded = [&[0], bytes, &[0; 4]].concat();
+    for (&[before, byte, a, b, c, d], next) in padded.array_windows().zip(address + 1..) {
+        // A call, a jump or a branch, or an operand that counts from the instruction's end.
+        if matches!([before, byte], [_, 0xe8 | 0xe9] | [0x0f, 0x80..=0x8f]) || byte & 0xc7 == 0x05 {
+            take((next + 4).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()), next + 4);
+        } else if let 0x70..=0x7f | 0xe0..=0xe3 | 0xeb = byte {
+            take((next + 1).wrapping_add_signed(a.cast_signed().into()), next + 1);
+        }
+    }
+}
+
 /// The readings of `bytes`, found at `address`, as a jump table: with relative and with absolute entries.
 pub fn jump_table(bytes: &[u8], address: u64) -> [Box<dyn Iterator<Item = u64> + '_>; 2] {
     let relative =

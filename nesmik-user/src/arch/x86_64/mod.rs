@@ -3,7 +3,7 @@ mod decode;
 mod emulate;
 mod registers;
 
-pub use decode::{calls, decode, jump_table};
+pub use decode::{calls, decode, distances, jump_table};
 pub use emulate::{Bus, Cpu, Slot};
 pub use registers::{FRAME_POINTER, PROGRAM_COUNTER, Registers, SAMPLED_REGISTERS, STACK_POINTER};
 

@@ -1,8 +1,5 @@
 //! Reads the MPI calls of one process, and keeps track of its requests.
 
-use std::collections::hash_map::Entry;
-
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Network;
@@ -10,10 +7,14 @@ use super::messages::Filter;
 use super::sizes::Sizes;
 use crate::apis::Captured;
 use crate::apis::mpi::{Action, Form, Library, Signature, constants};
+use crate::measure::hot_map::{HotMap, NarrowHotMap};
 use crate::measure::log::{Log, Origin};
 use crate::measure::process::Ending;
 use crate::model::{Collective, Envelope, Rank, Seat, Tid};
 use crate::recording::{Id, Remote, Step, Tally};
+
+/// So many handles stay while they stand for nothing, as libraries soon use them again.
+const KEPT_HANDLES: usize = 32;
 
 /// What a call asks for. A persistent request does so at each start.
 #[derive(Clone, Copy)]
@@ -40,9 +41,9 @@ pub struct Caller {
     pub library: Library,
     pub rank: Option<Rank>,
     /// By handle, oldest first. Sends that finish at once can share one.
-    requests: FxHashMap<u64, SmallVec<[Box<Request>; 1]>>,
+    requests: HotMap<u64, SmallVec<[Box<Request>; 1]>>,
     /// Per thread, what its open call has begun.
-    open: FxHashMap<Tid, Box<Request>>,
+    open: NarrowHotMap<Tid, Option<Box<Request>>>,
 }
 
 /// The things that every step of a call needs.
@@ -192,7 +193,7 @@ impl Caller {
                 if !request.is_persistent && signature.action != Action::Reserve {
                     scene.start(&mut request);
                 }
-                self.open.insert(tid, request);
+                *self.open.or_default(tid) = Some(request);
             }
             Action::Start => {
                 for index in 0..scene.requests() {
@@ -220,7 +221,7 @@ impl Caller {
                 let Some(bytes) = (Sizes { signature, captured }).block(signature.at.send) else { return };
                 origin.node.into_iter().for_each(|node| scene.log.count(origin, Tally::Bytes(volume, node), bytes));
                 scene.log.trace(origin, Step::Moved(volume, bytes));
-                self.open.insert(tid, Box::default());
+                *self.open.or_default(tid) = Some(Box::default());
             }
             _ => {}
         }
@@ -229,16 +230,15 @@ impl Caller {
     /// What the handle stood for when `call` began: another thread may have got it since the call freed it.
     /// A persistent request stays, inactive, unless it is freed.
     fn take(&mut self, handle: u64, call: Id, is_freed: bool) -> Option<Box<Request>> {
-        let Entry::Occupied(mut entry) = self.requests.entry(handle) else { return None };
-        let requests = entry.get_mut();
+        let requests = self.requests.get_mut(&handle)?;
         let index = requests.iter().rposition(|request| request.made < call)?;
         if requests[index].is_persistent && !is_freed {
             let inactive = Request { active: [None; 2], ..*requests[index] };
             return Some(std::mem::replace(&mut requests[index], inactive.into()));
         }
         let request = requests.remove(index);
-        if requests.is_empty() {
-            entry.remove();
+        if requests.is_empty() && self.requests.len() > KEPT_HANDLES {
+            self.requests.remove(&handle);
         }
         Some(request)
     }
@@ -247,15 +247,15 @@ impl Caller {
     pub fn end(
         &mut self,
         (tid, call): (Tid, Id),
-        signature: Option<Signature>,
+        signature: Option<&Signature>,
         captured: &Captured,
         ending: Ending,
         origin: Origin,
         network: &mut Network,
         log: &mut Log,
     ) {
-        let Some(signature) = &signature else { return };
-        let (at, open) = (&signature.at, self.open.remove(&tid));
+        let Some(signature) = signature else { return };
+        let (at, open) = (&signature.at, self.open.get_mut(&tid).and_then(Option::take));
         let mut scene = Scene { signature, captured, library: self.library, origin, network, log };
         let has_peers = matches!(signature.action, Action::Exchange | Action::Reserve | Action::Collective(_));
         if matches!(ending, Ending::Unwound | Ending::Cut) {
@@ -296,7 +296,7 @@ impl Caller {
         match scene.handle(at.made, 0) {
             Some(handle) => {
                 request.made = scene.log.new_id();
-                self.requests.entry(handle).or_default().push(request);
+                self.requests.or_default(handle).push(request);
             }
             None => scene.complete(&mut request, (at.made == 0).then_some(0)),
         }

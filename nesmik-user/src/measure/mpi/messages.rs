@@ -169,12 +169,11 @@ impl Network {
         log.trace(origin, Step::Send(half.id, envelope));
         log.count(origin, Tally::MessagesTo(peer), 1);
         if let Some((bytes, node)) = envelope.bytes.zip(origin.node) {
-            [Tally::BytesTo(peer), Tally::Bytes(Volume::Sent, node)]
-                .into_iter()
-                .for_each(|tally| log.count(origin, tally, bytes));
+            log.count(origin, Tally::BytesTo(peer), bytes);
+            log.count(origin, Tally::Bytes(Volume::Sent, node), bytes);
         }
         if group.find(side, envelope.receiver).is_some() {
-            let inbox = self.inboxes.entry(Seat { side, rank: envelope.receiver, ..seat }.into()).or_default();
+            let inbox = self.inboxes.or_default(Seat { side, rank: envelope.receiver, ..seat }.into());
             inbox.channels.entry((seat.rank, envelope.tag)).or_default().sends.push_back(Sent {
                 half,
                 bytes: envelope.bytes,
@@ -189,11 +188,7 @@ impl Network {
 
     pub(super) fn post(&mut self, seat: Seat, filter: Filter, log: &mut Log) -> Id {
         let id = log.new_id();
-        self.inboxes
-            .entry(seat.into())
-            .or_default()
-            .posted
-            .insert(id, Posted { filter, done: None, may_be_cancelled: false });
+        self.inboxes.or_default(seat.into()).posted.insert(id, Posted { filter, done: None, may_be_cancelled: false });
         id
     }
 
@@ -213,7 +208,7 @@ impl Network {
 
     /// `status` is where the message came from, if the program has asked.
     pub(super) fn receive(&mut self, seat: Seat, id: Id, status: Option<Address>, origin: Origin, log: &mut Log) {
-        let inbox = self.inboxes.entry(seat.into()).or_default();
+        let inbox = self.inboxes.or_default(seat.into());
         let Some(posted) = inbox.posted.get_mut(&id) else { return };
         log.trace(origin, Step::Receive(id));
         if let Some((source, tag)) = status {

@@ -16,6 +16,7 @@ use messages::Inbox;
 use remote::Border;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::hot_map::WideHotMap;
 use super::log::{Log, Origin};
 use crate::model::{Communicator, CommunicatorId, Nanos, Process, Seat};
 use crate::recording::{Id, Step, Tally};
@@ -63,7 +64,7 @@ pub struct Network {
     has_gaps: bool,
     ranks: FxHashMap<String, FxHashSet<u32>>,
     groups: Vec<Group>,
-    inboxes: FxHashMap<u64, Inbox>,
+    inboxes: WideHotMap<u64, Inbox>,
     /// The worlds whose ranks we have seen meet, since the last gap.
     met: FxHashSet<String>,
     /// The last return of a call whose entry we have not seen.
@@ -111,7 +112,7 @@ impl Network {
     /// Gives up on all that is under way, and finds its footing again as after an attach.
     pub fn finish(&mut self, log: &mut Log) {
         self.settle(Nanos::MAX, log);
-        self.inboxes.drain().for_each(|(_, inbox)| inbox.abandon(log));
+        self.inboxes.drain(..).for_each(|(_, inbox)| inbox.abandon(log));
         self.groups.iter_mut().for_each(|group| group.gatherings.restart(false, log));
         self.met.clear();
         self.border.note_gap(log);

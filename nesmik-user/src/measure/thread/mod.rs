@@ -6,9 +6,9 @@ mod window;
 use std::sync::Arc;
 
 use nesmik_common::hash;
-use rustc_hash::FxHashMap;
 use window::{Pace, Window};
 
+use super::hot_map::HotMap;
 use super::log::{Log, Origin};
 use super::meter::{Counters, Meter};
 use super::regions::{ProbeId, Regions};
@@ -128,7 +128,7 @@ pub struct Thread {
     pub is_measured: bool,
     outside: Setting,
     frames: Vec<Frame>,
-    visits: FxHashMap<RegionId, Visits>,
+    visits: HotMap<RegionId, Visits>,
     /// The clocks at the return of `MPI_Init`.
     global_start: Clocks,
     /// Time that we have cost the thread, and not yet booked.
@@ -160,8 +160,9 @@ impl Thread {
         Self { id, summary, meter, outside: Setting { level, ..Setting::default() }, ..Self::default() }
     }
 
-    fn setting(&self) -> Setting {
-        self.frames.last().map_or(self.outside, |frame| frame.setting)
+    #[inline]
+    fn setting(&self) -> &Setting {
+        self.frames.last().map_or(&self.outside, |frame| &frame.setting)
     }
 
     pub fn level(&self) -> Level {
@@ -186,6 +187,7 @@ impl Thread {
         self.visits.keys().copied()
     }
 
+    #[inline]
     pub fn origin(&self) -> Origin {
         Origin { thread: self.id, node: self.setting().node, level: self.level() }
     }
@@ -204,21 +206,28 @@ impl Thread {
     }
 
     /// The innermost call of a probed function, with that and its position.
-    pub fn innermost(&self) -> Option<(Call, ProbeId, u64)> {
+    #[inline]
+    pub fn innermost(&self) -> Option<(&Call, ProbeId, u64)> {
         self.frames
             .iter()
             .rev()
-            .find_map(|frame| frame.call.probe().map(|(probe, position)| (frame.call, probe, position)))
+            .find_map(|frame| frame.call.probe().map(|(probe, position)| (&frame.call, probe, position)))
     }
 
     /// Books the time that has passed with the frames as they are. What our probes took counts as unmeasured.
     pub fn advance(&mut self, time: Nanos) {
         let passed = time - std::mem::replace(&mut self.summary.end, time);
-        let (Setting { level, owner, activity, in_team, .. }, probing) = (self.setting(), self.debt.min(passed));
+        if passed == 0 {
+            return;
+        }
+        let (Setting { level, owner, activity, in_team, .. }, probing) = (*self.setting(), self.debt.min(passed));
         self.debt -= probing;
         self.clocks[Clock::Wall] += passed;
         self.clocks[Clock::Probes] += probing;
         owner.into_iter().for_each(|owner| self.tree.change(owner).exclusive += passed);
+        if self.is_blind || level < Level::Profile {
+            return;
+        }
         let in_mpi = activity == Activity::Mpi;
         let running = [
             (Clock::Measured, true),
@@ -228,14 +237,13 @@ impl Thread {
             (Clock::MpiInTeam, in_team && in_mpi),
         ];
         for (clock, is_running) in running {
-            self.clocks[clock] +=
-                if is_running && !self.is_blind && level >= Level::Profile { passed - probing } else { 0 };
+            self.clocks[clock] += u64::from(is_running) * (passed - probing);
         }
     }
 
     /// Books what was counted with the frames as they are.
     pub fn read_counters(&mut self, values: impl Iterator<Item = u64>) {
-        let Setting { level, activity, .. } = self.setting();
+        let Setting { level, activity, .. } = *self.setting();
         let useful =
             |clock, count| self.clocks[clock] += if activity == Activity::Work && !self.is_blind { count } else { 0 };
         self.meter.read(values, level >= Level::Profile, useful);
@@ -252,7 +260,7 @@ impl Thread {
     /// Opens a new invocation. One that began before the measurement has no number.
     pub fn enter(&mut self, mut call: Call, is_numbered: bool, context: &mut Context) {
         if let Some(region) = call.region {
-            let visits = self.visits.entry(region).or_default();
+            let visits = self.visits.or_default(region);
             visits.invocations += u64::from(is_numbered);
             call.directed = context.regions.rules.level(region, is_numbered.then_some(visits.invocations));
         }
@@ -260,7 +268,7 @@ impl Thread {
     }
 
     pub fn open(&mut self, mut call: Call, context: &mut Context) {
-        let outer = self.setting();
+        let outer = *self.setting();
         let mut setting = Setting { level: outer.level.within(call.directed), ..outer };
         // The kernel reports an MPI call within another only while it does not know of the outer one; and libomp
         // implements libgomp's calls with its own.
@@ -299,7 +307,7 @@ impl Thread {
             is_on_timeline |= is_measured && kind.is_users();
             step = Some(Step::Resume(region));
             if is_measured {
-                let visits = self.visits.entry(region).or_default();
+                let visits = self.visits.or_default(region);
                 (is_recursive, setting.owner, self.is_measured) = (visits.open > 0, Some(node), true);
                 visits.open += 1;
             }
@@ -324,16 +332,17 @@ impl Thread {
     }
 
     /// Takes the innermost frame off the stack, whether its call has ended or not.
+    #[inline(always)]
     fn close(&mut self, has_ended: bool, log: &mut Log) -> Option<Call> {
         let depth = self.frames.len().checked_sub(1)?;
         let frame = &mut self.frames[depth];
-        frame.book(depth, self.clocks, &mut self.meter, &mut self.tree);
+        frame.book(depth, &self.clocks, &mut self.meter, &mut self.tree);
         self.meter.pop_frame();
         let Frame { call, setting, is_measured, is_on_timeline, .. } = *frame;
         self.frames.truncate(depth);
         self.lasting = self.lasting.min(depth);
         if let (true, Some(region), Some(node)) = (is_measured, call.region, setting.node) {
-            self.visits.entry(region).or_default().open -= 1;
+            self.visits.or_default(region).open -= 1;
             if has_ended {
                 self.tree.change(node).add_visit(call.duration);
             }
@@ -359,12 +368,15 @@ impl Thread {
         calls
     }
 
-    /// Ends a call. Those that it overlaps go on outside it; returns the outermost of them that is measured.
-    pub fn end(&mut self, id: Id, context: &mut Context) -> Option<RegionId> {
+    /// Ends a call. Those that it overlaps go on outside it; returns its region with the outermost of theirs that is measured.
+    pub fn end(&mut self, id: Id, context: &mut Context) -> Option<(RegionId, RegionId)> {
         let depth = self.frames.iter().rposition(|frame| frame.call.id == id)?;
+        if depth + 1 == self.frames.len() {
+            return self.close(true, &mut context.log).and(None);
+        }
         let overlapped =
             self.frames[depth + 1..].iter().find(|frame| frame.is_measured).and_then(|frame| frame.call.region);
-        let overlapped = overlapped.filter(|_| self.frames[depth].is_measured);
+        let overlapped = self.frames[depth].call.region.zip(overlapped).filter(|_| self.frames[depth].is_measured);
         let others = self.set_aside(depth + 1, &mut context.log);
         self.close(true, &mut context.log);
         others.into_iter().for_each(|call| self.open(call, context));
@@ -406,7 +418,7 @@ impl Thread {
         self.frames
             .iter_mut()
             .enumerate()
-            .for_each(|(depth, frame)| frame.book(depth, self.clocks, &mut self.meter, &mut self.tree));
+            .for_each(|(depth, frame)| frame.book(depth, &self.clocks, &mut self.meter, &mut self.tree));
         self.summary.counts.clone_from(&self.meter.totals);
         self.summary.probe_time = self.clocks[Clock::Probes];
         if self.summary.finalized.is_none() {
@@ -416,9 +428,10 @@ impl Thread {
 }
 
 impl Frame {
-    fn book(&mut self, depth: usize, clocks: Clocks, meter: &mut Meter, tree: &mut Tree) {
+    #[inline(always)]
+    fn book(&mut self, depth: usize, clocks: &Clocks, meter: &mut Meter, tree: &mut Tree) {
         let Some(node) = self.setting.node.filter(|_| self.is_measured).map(|node| tree.change(node)) else { return };
-        let passed = clocks - std::mem::replace(&mut self.booked, clocks);
+        let passed = *clocks - std::mem::replace(&mut self.booked, *clocks);
         self.call.duration += passed[Clock::Wall];
         node.inclusive += passed;
         meter.book(
