@@ -3,14 +3,14 @@
 use aya_ebpf::helpers::generated::{bpf_probe_read_user, bpf_probe_read_user_str};
 use nesmik_common::arch::{REGISTER_ARGUMENTS, SavedRegisters};
 use nesmik_common::capture::{
-    Abi, CallState, Capture, Element, HEAD_BYTES, Length, MAX_ARGUMENTS, MAX_PIECES, MAX_TEXT_BYTES, PIECE_BYTES,
-    READS, Scratch,
+    Abi, CallState, Capture, Element, HEAD_BYTES, Handle, Length, MAX_ARGUMENTS, MAX_PIECES, MAX_TEXT_BYTES,
+    PIECE_BYTES, READS, Scratch,
 };
 use nesmik_common::record::{Kind, Record, Topic};
 
 use crate::maps::{BLANK, KNOWN, SCRATCH, entry};
 use crate::memory::user;
-use crate::rings;
+use crate::{journal, rings};
 
 /// The rings are read often enough for captures of this size at any rate. Longer ones wake the reader now and then.
 const PLAIN_BYTES: u64 = 64;
@@ -53,7 +53,7 @@ fn add_arguments(scratch: &mut Scratch, count: usize) {
 #[inline(never)]
 pub fn on_entry(record: &Record, capture: &Capture, registers: &SavedRegisters, slot: u64, abi: u8) -> bool {
     let (Some(scratch), Some(known_abi)) = (scratch(record.tid), Abi::from_wire(abi)) else {
-        rings::write(record);
+        journal::write(record);
         return true;
     };
     scratch.record = *record;
@@ -66,15 +66,11 @@ pub fn on_entry(record: &Record, capture: &Capture, registers: &SavedRegisters, 
     let scratch = core::hint::black_box(scratch);
     scratch.call().begin(known_abi);
     take_arguments(scratch.call(), registers, slot, count);
-    if capture.frees.argument != 0
-        && let Some(handle) = user(scratch.call().value(capture.frees.argument))
-        && let key = capture.frees.key(record.pid, known_abi, handle)
-        && entry(&KNOWN, &key).is_some_and(|known| known.address == 0)
-    {
-        let _ = KNOWN.remove(key);
+    if capture.frees.argument != 0 {
+        forget(scratch, &capture.frees, known_abi);
     }
 
-    let is_whole = resolve(scratch, capture, known_abi) && {
+    let is_whole = (capture.handles[0].argument == 0 || resolve(scratch, capture, known_abi)) && {
         add_arguments(scratch, count);
         capture.on_entry[0].argument == 0 || gather(scratch, 1, 0)
     };
@@ -95,16 +91,27 @@ pub fn on_entry(record: &Record, capture: &Capture, registers: &SavedRegisters, 
 /// Writes the record of the awaited exit.
 #[inline(never)]
 pub fn on_exit(record: &Record, result: u64) {
-    let Some(scratch) = entry(&SCRATCH, &record.tid) else { return rings::write(record) };
+    let Some(scratch) = entry(&SCRATCH, &record.tid) else { return journal::write(record) };
     (scratch.record, scratch.reads, scratch.current, scratch.used) = (*record, scratch.on_exit, 1, 0);
     gather(scratch, 1 + READS as u8, result);
     flush(scratch);
 }
 
+/// Of a handle that the call frees. This and its like have frames of their own: a chain of calls has 512 bytes in all.
+#[inline(never)]
+fn forget(scratch: &mut Scratch, freed: &Handle, abi: Abi) {
+    if let Some(handle) = user(scratch.call().value(freed.argument))
+        && let key = freed.key(scratch.record.pid, abi, handle)
+        && entry(&KNOWN, &key).is_some_and(|known| known.address == 0)
+    {
+        let _ = KNOWN.remove(key);
+    }
+}
+
 /// Puts what is known of each handle in its place, and returns whether all were known.
-#[inline(always)]
+#[inline(never)]
 fn resolve(scratch: &mut Scratch, capture: &Capture, abi: Abi) -> bool {
-    for handle in capture.handles {
+    for &handle in &capture.handles {
         if handle.argument == 0 {
             break;
         }
@@ -194,5 +201,5 @@ fn flush(scratch: &mut Scratch) {
     scratch.written += (used as u64).saturating_sub(PLAIN_BYTES);
     let start = (&raw const *scratch).cast::<u8>().wrapping_add(core::mem::offset_of!(Scratch, record));
     // SAFETY: the pieces follow the record.
-    unsafe { rings::write_long(start.cast(), used) };
+    unsafe { journal::write_long(start.cast(), used) };
 }

@@ -12,9 +12,9 @@ use nesmik_common::counters::{MAX_EVENTS, MAX_FIELDS, MAX_VALUES, Meter, Values}
 use nesmik_common::record::{Kind, Record};
 use nesmik_common::state::Config;
 
+use crate::journal::{record, write_long};
 use crate::maps::{BLANK_METER, METERS, config, config_at, entry};
 use crate::memory::kernel;
-use crate::rings::{record, write_long};
 use crate::task::Task;
 
 /// A CPU's events as of its last context switch. They are kept by CPU, and not by thread, because some kernels do not

@@ -11,9 +11,10 @@ use nesmik_common::record::{Kind, Notice, Record, Topic};
 use nesmik_common::state::Switch;
 
 use crate::hold::hold;
+use crate::journal::{record, write};
 use crate::maps::{LOST_EVENTS, MAPPINGS, METERS, PROCESSES, SEEDS, config, count, entry, switch};
 use crate::memory::now;
-use crate::rings::{notice, notify, record, wake, write};
+use crate::rings::{notice, notify, wake};
 use crate::task::Task;
 use crate::thread::Thread;
 use crate::{counters, stack};

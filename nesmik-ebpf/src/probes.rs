@@ -7,9 +7,10 @@ use nesmik_common::site::{Action, Role, Site};
 use nesmik_common::state::{Frame, Pair, RegionState, Switch};
 
 use crate::hold::hold;
+use crate::journal::{step, write, write_inline};
 use crate::maps::{LOST_EVENTS, REGIONS, SUSPENDED, config, count, entry, switch};
 use crate::memory::{now, user};
-use crate::rings::{notice, step, write, write_inline};
+use crate::rings::notice;
 use crate::sites::{Hit, is_taken};
 use crate::thread::Thread;
 use crate::{alarms, callers, capture, counters, stack};
@@ -93,14 +94,19 @@ fn on_enter(hit: Hit) -> Option<()> {
     }
     let site = core::hint::black_box(site);
     if site.has(Site::LEAVES) && is_taken(site, registers) && end_frames(thread, position) {
-        write(&step(thread, site, Kind::Leave, now(), position));
+        write_now(thread, site, Kind::Leave, position);
     }
     Some(())
 }
 
+#[inline(never)]
+fn write_now(thread: &Thread, site: Site, kind: Kind, position: u64) {
+    write(&step(thread, site, kind, now(), position));
+}
+
 #[inline(always)]
 fn write_idle(thread: &Thread, site: Site) -> Option<()> {
-    write(&step(thread, site, Kind::Idle, now(), 0));
+    write_now(thread, site, Kind::Idle, 0);
     None
 }
 

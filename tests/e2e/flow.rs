@@ -40,6 +40,21 @@ fn core_tail_calls_clones_ifuncs_and_recursion() {
 }
 
 #[test]
+fn only_a_function_that_nothing_else_can_reach_goes_unchecked() {
+    let lab = Lab::new();
+    for flags in ["-O2", "-O2 -fno-pie -no-pie", "-O2 -Wl,-z,pack-relative-relocs"] {
+        let run =
+            lab.trace(&format!("--verbose -f 't_*' --level trace -- {}", GCC.with(flags).program("callers.c"))).ok();
+        lab.assert_paths(&run);
+        let run = run.says("all callers of t_alone are known");
+        for name in ["t_in_table", "t_passed", "t_jumped_to"] {
+            assert!(run.stderr.contains(&format!("exits of {name}: Callers")), "{flags}: {name} was not hot");
+            assert!(!run.stderr.contains(&format!("all callers of {name}")), "{flags}: {name}");
+        }
+    }
+}
+
+#[test]
 fn gcc_really_makes_the_clones() {
     let symbols = Lab::new().ok(&format!("nm {}", GCC.program("shapes.c")));
     symbols.prints("t_cold.cold").prints("t_part.part").prints("t_isra.isra").prints("t_constprop.constprop");

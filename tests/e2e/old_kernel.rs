@@ -1,8 +1,8 @@
-//! The tests named `core_*`, without `uprobe_multi` or cookies.
+//! Other kernels, in emulated machines.
 
 use itertools::Itertools;
 
-use crate::harness::{Finished, GUEST, Lab, TOOL, checkout, installed, program_cache};
+use crate::harness::{Finished, GCC, GUEST, Lab, TOOL, checkout, installed, program_cache};
 
 /// A guest has only one CPU, so the tests are shared out among several.
 const GUESTS: usize = 2;
@@ -12,6 +12,7 @@ fn passed(run: &Finished) -> Vec<String> {
     names.map(str::to_owned).sorted().collect()
 }
 
+/// Those named `core_*`, without `uprobe_multi` or cookies.
 #[test]
 fn the_main_tests_pass_on_linux_6_1() {
     let lab = Lab::alone();
@@ -40,4 +41,15 @@ fn the_main_tests_pass_on_linux_6_1() {
         let run = guest.finish_slowly().ok().prints("Linux 6.1.").prints("missing, so tracefs is used");
         assert_eq!(passed(&run), share);
     }
+}
+
+#[test]
+fn threads_that_preempt_each_other_within_a_probe_lose_nothing() {
+    let (lab, guest, crowd) = (Lab::alone(), checkout().join("tests/guest"), GCC.program("crowd.c"));
+    let script =
+        format!("dmesg | grep Preempt; {TOOL} -o out --max-overhead off -f t_\\* -- {crowd}; cat out/profile.json");
+    let machine = format!("KERNEL_OPTIONS=preempt=full {} {}", guest.display(), installed("vmlinuz-6.12"));
+    let run = lab.slow(&format!("{machine} '{script}' {TOOL} {crowd}")).ok().prints("Dynamic Preempt: full");
+    let run = run.prints(r#""calls": 40000,"#).prints(r#""calls": 4000,"#).prints(r#""lost_events": 0,"#);
+    assert!(!run.stdout.contains(r#""exact": false"#), "{}", run.stdout);
 }

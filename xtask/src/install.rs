@@ -41,7 +41,8 @@ pub fn test_tools(shell: &Shell) -> Result<()> {
         announce(&format!("conda-forge's {BIOME} as {}", biome().display()));
         conda_packages(shell, &tools_dir().join("biome"), &[BIOME])?;
     }
-    old_kernel(shell)?;
+    // The first has no `uprobe_multi`, and the second can preempt a probe.
+    ["6.1", "6.12"].into_iter().try_for_each(|version| kernel(shell, version))?;
     if !tools_dir().join("promtool").exists() {
         unpack(shell, "prometheus", "usr/bin/promtool", &tools_dir().join("promtool"))?;
     }
@@ -92,20 +93,22 @@ fn python_readers(shell: &Shell) -> Result<()> {
     Ok(shell.write_file(stamp, wanted)?)
 }
 
-pub fn old_kernel_image() -> PathBuf {
-    tools_dir().join("vmlinuz-6.1")
+pub fn kernel_image(version: &str) -> PathBuf {
+    tools_dir().join(format!("vmlinuz-{version}"))
 }
 
-/// Unpacks Debian's Linux 6.1, which has no `uprobe_multi`, for the tests to boot.
-fn old_kernel(shell: &Shell) -> Result<()> {
-    let image = old_kernel_image();
+/// Unpacks one of Debian's kernels, for the tests to boot.
+fn kernel(shell: &Shell, version: &str) -> Result<()> {
+    let image = kernel_image(version);
     if image.exists() {
         return Ok(());
     }
-    let pattern = r"^linux-image-6\.1\.0-[0-9]+-cloud-amd64-unsigned$";
+    let pattern =
+        format!(r"^linux-image-{}\.[0-9]+(-[0-9]+|\+deb12)-cloud-amd64-unsigned$", version.replace('.', r"\."));
     let found = cmd!(shell, "apt-cache search --names-only {pattern}").read()?;
     let package = found.lines().filter_map(|line| line.split(' ').next()).max_by_key(|name| (name.len(), *name));
-    let package = package.context("no Linux 6.1 package is known; the tests need Debian 12's package lists")?;
+    let package = package
+        .with_context(|| format!("no Linux {version} package is known; the tests need Debian 12's package lists"))?;
     unpack(shell, package, "boot/vmlinuz-*", &image)
 }
 

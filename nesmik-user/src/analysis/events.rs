@@ -128,7 +128,8 @@ impl Experiment<'_> {
                 }
                 (recording::Step::Miss, Some(call)) => call.misses = true,
                 (recording::Step::Send(..) | recording::Step::Collective(..), Some(call))
-                    if (call.recorded.time != recorded.time || is_interrupted) && linker.steps - calls[recorded.thread] < MIN_QUEUE =>
+                    if (call.recorded.time != recorded.time || is_interrupted)
+                        && linker.steps - calls[recorded.thread] < MIN_QUEUE =>
                 {
                     call.late.push(recorded.take());
                 }

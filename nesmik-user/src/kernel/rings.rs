@@ -140,3 +140,37 @@ impl Batch {
         self.index.iter_mut().for_each(|(_, start, _)| *start -= first);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn glimpses_and_pages_give_each_record_once(steps in prop::collection::vec((0..30u16, any::<[bool; 2]>()), 0..60)) {
+            let (mut cursors, mut batch) = ([Cursor::default()], Batch::default());
+            let (mut start, mut page, mut written) = (0, Vec::new(), Vec::new());
+            for (time, (length, [is_glimpsed, is_turned])) in (0..).zip(steps.into_iter().chain([(0, [true; 2])])) {
+                let record = [bytemuck::bytes_of(&Record { time, length, ..Record::zeroed() }), &vec![7; length.into()]].concat();
+                page.extend(&record);
+                page.resize(page.len().next_multiple_of(8), 0xff);
+                written.extend(record);
+                prop_assert!(!cursors[0].read(start + page.len() as u64, &[], &mut batch), "a gap went unnoticed");
+                if is_glimpsed {
+                    prop_assert!(cursors[0].read(start, &page, &mut batch));
+                }
+                if is_turned {
+                    let head = Record { position: start, kind: Kind::Page as u8, ..Record::zeroed() };
+                    prop_assert_eq!(read(&[bytemuck::bytes_of(&head), &page].concat(), &mut cursors, &mut batch), Some(time));
+                    start += std::mem::take(&mut page).len() as u64;
+                }
+            }
+            prop_assert_eq!(batch.take(batch.index.len(), 5).flatten().collect::<Vec<_>>(), written);
+        }
+    }
+}

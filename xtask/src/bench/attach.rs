@@ -51,7 +51,7 @@ pub fn run_in_guest(bench: &Bench) -> Result<()> {
         bench.tool,
     );
     std::fs::write(bench.folder.join("script"), script)?;
-    let (guest, kernel) = (root().join("tests/guest"), install::old_kernel_image());
+    let (guest, kernel) = (root().join("tests/guest"), install::kernel_image("6.1"));
     let line =
         format!("{} {} \"$(cat script)\" {idle} {} /usr/bin/bpftrace", guest.display(), kernel.display(), bench.tool);
     compare("On Linux 6.1: bpftrace leaving 20 functions / ours leaving 1,000", "s", "above 1", 1, || {

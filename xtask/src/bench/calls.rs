@@ -33,10 +33,11 @@ pub fn run(bench: &Bench) -> Result<()> {
     let bpftrace = |script: &str| cost(bench, &format!("bpftrace -e '{script}' -c ./calls"));
     for (what, flags, target) in [
         ("A call built with `-fcf-protection`", "-fcf-protection", "7 at least"),
+        ("A call that starts with `push`, of an exported function", "-fcf-protection=none -rdynamic", ""),
         ("A call that starts with `push`", "-fcf-protection=none", "1 at least"),
     ] {
         build(bench, flags)?;
-        compare(&format!("{what}: bpftrace / ours"), "µs", target, 5, || {
+        compare(&format!("{what}: bpftrace / ours"), "µs", target, 11, || {
             Ok([bpftrace(&bpftrace_script("./calls", "work"))?, ours(bench, "")?])
         })?;
     }

@@ -5,6 +5,8 @@ use anyhow::{Context, Result, ensure};
 use super::{Bench, compare, number_after, show, source};
 
 const MPIRUN: &str = "mpirun.openmpi --oversubscribe -n 2";
+/// Runs of the same job differ by as much as we cost.
+const ROUNDS: usize = 9;
 const VERLET: &str = "-f 'LAMMPS_NS::Verlet::*'";
 
 /// Returns the line that runs it. The steps that are timed follow others, in which a tool can come or go.
@@ -26,7 +28,7 @@ fn lifetime(bench: &Bench, tool: &str, job: &str) -> Result<f64> {
 }
 
 pub fn lammps(bench: &Bench) -> Result<()> {
-    let (melt, trace) = (melt(bench, 3000, 4000)?, bench.trace());
+    let (melt, trace) = (melt(bench, 3000, 3000)?, bench.trace());
     let attach = |options| {
         format!(
             "rm -f warm; {melt} & until test -e warm; do sleep 0.02; done; {trace} {VERLET} {options} --pid $!; wait"
@@ -39,7 +41,7 @@ pub fn lammps(bench: &Bench) -> Result<()> {
         ("after a detach", attach("--duration 100ms"), "1"),
         ("after its last range", format!("{trace} -c control -- {melt}"), "1"),
     ] {
-        compare(&format!("LAMMPS `melt`, 2 ranks, {how}: traced / untraced"), "s", target, 5, || {
+        compare(&format!("LAMMPS `melt`, 2 ranks, {how}: traced / untraced"), "s", target, ROUNDS, || {
             let times = [loop_time(bench, &line)?, loop_time(bench, &melt)?];
             let profile = bench.json("out/profile.json")?;
             ensure!(
@@ -49,12 +51,21 @@ pub fn lammps(bench: &Bench) -> Result<()> {
             Ok(times)
         })?;
     }
+    // The rings hold what the job writes meanwhile.
+    let aside = format!(
+        "rm -f warm; {melt} & job=$!; until test -e warm; do sleep 0.02; done; {trace} {VERLET} --pid $job & sleep 1
+        read -r collector </proc/$!/task/$!/children || true
+        kill -STOP $! $collector; wait $job; kill -CONT $! $collector; wait"
+    );
+    compare("The same, attached, with our two processes stopped as if they had a spare CPU", "s", "", ROUNDS, || {
+        Ok([loop_time(bench, &aside)?, loop_time(bench, &melt)?])
+    })?;
     // Through a copy of the library, so that no other process meets the probes.
     bench.sh("mkdir -p copy; cp /usr/lib/x86_64-linux-gnu/libmpi.so.40 copy")?;
     let probes = ["Send", "Irecv", "Wait"]
         .map(|call| format!("uprobe:copy/libmpi.so.40:PMPI_{call}, uretprobe:copy/libmpi.so.40:PMPI_{call} {{}}"));
     let floor = format!("LD_LIBRARY_PATH=$PWD/copy bpftrace -e '{}' -c '/usr/bin/env {melt}'", probes.join(" "));
-    compare("The same with empty probes on its three hot MPI calls, by bpftrace / untraced", "s", "", 5, || {
+    compare("The same with empty probes on its three hot MPI calls, by bpftrace / untraced", "s", "", ROUNDS, || {
         Ok([loop_time(bench, &floor)?, loop_time(bench, &melt)?])
     })
 }

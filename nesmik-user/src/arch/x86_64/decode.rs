@@ -145,7 +145,10 @@ fn reference(raw: &iced_x86::Instruction) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use nesmik_common::arch::SavedRegisters;
+    use proptest::prelude::*;
 
     use super::*;
 
@@ -161,6 +164,24 @@ mod tests {
         let lock_inc = [0xf0, 0xff, 0x07];
         for bytes in [&vzeroupper[..], &cs_nop, &nop5, &lock_inc, &[0x0f, 0x05], &[0xcc], &[0xf3, 0xa4], &[0x9c]] {
             assert_eq!(one(bytes).handling, Handling::Unsafe, "{bytes:x?}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn no_target_or_computed_address_escapes_the_search(bytes in prop::collection::vec(any::<u8>(), 0..256)) {
+            let mut found = BTreeSet::new();
+            distances(&bytes, 0x1000, |target, end| _ = found.insert((target, end)));
+            for start in 0..bytes.len() {
+                let raw = Decoder::with_ip(64, &bytes[start..], 0x1000 + start as u64, DecoderOptions::NONE).decode();
+                let is_branch = raw.op0_kind() == OpKind::NearBranch64 && raw.mnemonic() != Mnemonic::Xbegin;
+                let computed = reference(&raw).filter(|_| raw.memory_base() == Register::RIP && raw.mnemonic() == Mnemonic::Lea);
+                for target in is_branch.then(|| raw.near_branch_target()).into_iter().chain(computed) {
+                    prop_assert!(found.contains(&(target, raw.next_ip())), "{:x?}", &bytes[start..][..raw.len()]);
+                }
+            }
         }
     }
 
