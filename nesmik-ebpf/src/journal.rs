@@ -13,7 +13,7 @@ use nesmik_common::site::Site;
 
 use crate::maps::{LOST_EVENTS, count, element};
 use crate::memory::{add, cpu, publish};
-use crate::rings::output;
+use crate::rings::{output_page, output_record};
 use crate::thread::Thread;
 
 /// By CPU. User space sizes this, and maps it.
@@ -23,13 +23,13 @@ static JOURNALS: Array<Journal> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 /// Up to this size, copying too much is cheaper than calling a helper.
 const SHORT_WORDS: usize = 16;
 
-/// `copy` puts the same bytes in the room that it is given. A thread that has preempted a writer goes straight to the ring.
+/// `copy` puts the same bytes in the room that it is given. A thread that has preempted a writer goes straight to a ring.
 #[inline(always)]
 fn append(bytes: &[u8], copy: impl FnOnce(*mut u64)) {
     let Some(journal) = element(&JOURNALS, cpu()) else { return count(&LOST_EVENTS) };
     add(&mut journal.writers, 1);
     let is_written = if journal.writers != 1 {
-        output(bytes)
+        output_record(bytes)
     } else if journal.used < PAGE_BYTES as u64 || turn_page(journal) {
         let used = journal.used as usize & (PAGE_BYTES - 8);
         copy(journal.words.as_mut_ptr().wrapping_byte_add(used));
@@ -51,7 +51,7 @@ fn turn_page(journal: &mut Journal) -> bool {
     (journal.head.kind, journal.head.region) = (Kind::Page as u8, cpu());
     let head = (&raw const *journal).cast::<u8>().wrapping_add(offset_of!(Journal, head));
     // SAFETY: the words follow the head.
-    if !output(unsafe { slice::from_raw_parts(head, size_of::<Record>() + used) }) {
+    if !output_page(unsafe { slice::from_raw_parts(head, size_of::<Record>() + used) }) {
         return false;
     }
     // In this order, a reader never takes the old page's length for the new one's.

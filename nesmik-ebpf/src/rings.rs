@@ -25,7 +25,7 @@ macro_rules! rings {
 
         /// Returns whether there was room.
         #[inline(never)]
-        pub fn output(bytes: &[u8]) -> bool {
+        pub fn output_page(bytes: &[u8]) -> bool {
             let ring = own_ring();
             $(if ring == $index { return $name.output::<[u8]>(bytes, QUIET).is_ok(); })*
             false
@@ -33,6 +33,12 @@ macro_rules! rings {
     };
 }
 rings!(0 RING0 1 RING1 2 RING2 3 RING3 4 RING4 5 RING5 6 RING6 7 RING7);
+
+/// Returns whether there was room. Such records are so rare that one ring does for all.
+#[inline(always)]
+pub fn output_record(bytes: &[u8]) -> bool {
+    RING0.output::<[u8]>(bytes, QUIET).is_ok()
+}
 
 #[inline(always)]
 pub fn notice(topic: Topic, pid: u32, tid: u32) -> Notice {
