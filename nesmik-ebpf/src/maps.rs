@@ -31,8 +31,9 @@ pub fn config_at(offset: usize) -> u32 {
 /// The targets, each with the time of its last fork or exec.
 #[map]
 pub static PROCESSES: HashMap<u32, u64> = HashMap::with_max_entries(1 << 15, 0);
+/// Of the stacks that are more than two frames deep.
 #[map]
-pub static FRAMES: HashMap<Pair, Chunk> = HashMap::with_max_entries(1 << 15, 0);
+pub static FRAMES: HashMap<Pair, Chunk> = HashMap::with_max_entries(1 << 14, 0);
 /// The stacks of fibers that are not running, by process and position.
 #[map]
 pub static SUSPENDED: HashMap<Pair, Stack> = HashMap::with_max_entries(1 << 15, 0);
@@ -43,7 +44,7 @@ pub static SEEDS: HashMap<u32, Stack> = HashMap::with_max_entries(1 << 14, 0);
 pub static REGIONS: Array<RegionState> = Array::with_max_entries(MAX_REGIONS, 0);
 /// The call sites that user space knows.
 #[map]
-pub static CALLERS: HashMap<u64, u8> = HashMap::with_max_entries(1 << 17, 0);
+pub static CALLERS: HashMap<u64, u8> = HashMap::with_max_entries(1 << 16, 0);
 /// Communicators, datatypes and outlined functions.
 #[map]
 pub static KNOWN: HashMap<Pair, Known> = HashMap::with_max_entries(1 << 17, 0);

@@ -29,7 +29,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         ("Attaching to and leaving 100 functions: bpftrace / ours", "some_*", "some_*", "50 at least"),
         ("The same: bpftrace with 5 functions / ours with 10,000", "five_*", "most_*", "above 1"),
     ] {
-        compare(what, "s", target, 3, || {
+        compare(what, "s", target, 5, || {
             let theirs = bench.seconds(&format!("{} -p {}", bpftrace("./idle", theirs), job.0.id()))?;
             Ok([theirs, bench.seconds(&format!("{} -f '{ours}' --duration 1ms --pid {}", bench.trace(), job.0.id()))?])
         })?;
