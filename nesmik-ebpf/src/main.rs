@@ -1,6 +1,7 @@
 //! The kernel side of nesmik-trace.
 //!
-//! The programs keep to what Linux 4.18 with ring buffers offers: bounded loops, no atomic instruction but `add`, and no sleeping.
+//! The programs keep to what Linux 4.18 with ring buffers offers: bounded loops, no atomic instruction but `add`,
+//! and no sleeping.
 #![no_std]
 #![no_main]
 #![feature(asm_experimental_arch)]

@@ -33,7 +33,7 @@ pub fn config_at(offset: usize) -> u32 {
 pub static PROCESSES: HashMap<u32, u64> = HashMap::with_max_entries(1 << 15, 0);
 /// Of the stacks that are more than two frames deep.
 #[map]
-pub static FRAMES: HashMap<Pair, Chunk> = HashMap::with_max_entries(1 << 14, 0);
+pub static FRAMES: HashMap<Pair, Chunk> = HashMap::with_max_entries(1 << 15, 0);
 /// The stacks of fibers that are not running, by process and position.
 #[map]
 pub static SUSPENDED: HashMap<Pair, Stack> = HashMap::with_max_entries(1 << 15, 0);

@@ -72,6 +72,10 @@ impl FilePlan {
 
     /// See [`Mentions`].
     pub fn mentions(&self, binary: &Binary, start: u64) -> Option<&[u64]> {
+        // Most of a library's functions are exported, which is known without a search.
+        if !binary.is_program && binary.symbols_around(start).any(|symbol| symbol.is_global) {
+            return None;
+        }
         self.mentions.get_or_init(|| Mentions::find(binary, self.bodies.keys().copied())).of(start)
     }
 

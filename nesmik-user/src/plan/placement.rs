@@ -30,7 +30,7 @@ pub fn cheapest(code: impl Iterator<Item = Instruction>, may_pass: impl Fn(&Inst
     let mut offset = 0;
     for instruction in code.take(MAX_INSTRUCTIONS) {
         match instruction.handling {
-            // For a `push` or a call, the kernel has to write to the stack, which makes the hit a tenth dearer.
+            // For a `push` or a call, the kernel has to write to the stack, which makes the hit dearer.
             Handling::Emulated if instruction.stack_change == Some(0) => return Some(Place { instruction, offset }),
             Handling::Emulated => emulated = emulated.or(Some(Place { instruction, offset })),
             Handling::Stepped => stepped = stepped.or(Some(Place { instruction, offset })),
