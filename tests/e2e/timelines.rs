@@ -55,7 +55,8 @@ fn launched_and_then_cut_in_time_and_in_ranks() {
 #[test]
 fn attached_to_a_busy_job_and_with_lost_events() {
     let lab = Lab::alone();
-    let job = lab.start(&format!("{} 8000000", MPICH.job(2, "exchange.c")));
+    // It must outlast the readers.
+    let job = lab.start(&format!("{} 200000000", MPICH.job(2, "exchange.c")));
     std::thread::sleep(std::time::Duration::from_millis(500));
     lab.attach(&job, &format!("{ALL} --duration 100ms")).finish().ok();
     let counts = &lab.profile().0["messages"];
@@ -66,6 +67,7 @@ fn attached_to_a_busy_job_and_with_lost_events() {
     let tool = tool.signal(nix::sys::signal::Signal::SIGCONT);
     std::thread::sleep(std::time::Duration::from_millis(500));
     tool.signal(nix::sys::signal::Signal::SIGINT).finish().ok();
+    drop(job);
     lab.ok("nesmik-trace convert out -b Paraver").says("events were lost");
     // Around the gap, which is the longest state.
     let gap = lab.ok("awk -F: '$1 == 1 && $7 - $6 > most { most = $7 - $6; from = $6; to = $7 } END { printf \"%.0f %.0f\", from, to }' out/trace.prv");
